@@ -1,0 +1,52 @@
+"""Who is asking, and what they may do."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+Positive = Annotated[int, Meta(gt=0)]
+
+
+class Quota(Struct, frozen=True, forbid_unknown_fields=True):
+    """Limits on one caller. They hold across all nodes that share a store."""
+
+    requests_per_minute: Positive | None = None
+    concurrent_runs: Positive | None = None
+    tokens_per_day: Positive | None = None
+
+
+class Caller(Struct, frozen=True):
+    """`models` and `tools` are glob patterns; `None` allows all.
+
+    Only a `trusted` caller may send system or tool messages. `parent` is the key that minted an
+    end user's token: it can act on that user's runs, and its quota covers them too.
+    """
+
+    id: str
+    models: Sequence[str] | None = None
+    tools: Sequence[str] | None = None
+    approve: bool = True
+    trusted: bool = True
+    quota: Quota | None = None
+    parent: "Caller | None" = None
+
+    def may_use_model(self, name: str) -> bool:
+        return _matches(name, self.models) and (not self.parent or self.parent.may_use_model(name))
+
+    def may_use_tool(self, name: str) -> bool:
+        return _matches(name, self.tools) and (not self.parent or self.parent.may_use_tool(name))
+
+    @property
+    def account(self) -> str:
+        """What owns this caller's data. Two keys may each have an end user of the same name."""
+        own = f"{len(self.id)}:{self.id}"
+        return f"{self.parent.account}/{own}" if self.parent else own
+
+    def owns(self, account: str) -> bool:
+        return account == self.account or account.startswith(self.account + "/")
+
+
+def _matches(name: str, patterns: Sequence[str] | None) -> bool:
+    return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,0 +1,70 @@
+"""The ways a request, a run or the start-up can fail."""
+
+from msgspec import Struct
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    """What went wrong. `status` is the HTTP status it has, or would have had before streaming."""
+
+    code: str
+    message: str
+    status: int
+    param: str | None = None
+    retry_after: str | None = None
+    after_side_effect: bool = False
+
+
+class GatewayError(Exception):
+    """A failure with a message meant for the client. Each door renders it in its own shape."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        param: str | None = None,
+        retry_after: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.failure = Failure(code, message, status, param, retry_after)
+
+
+class BadRequest(GatewayError):
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(400, "invalid_request", message, param=param)
+
+
+class NotFound(GatewayError):
+    """Also the answer for what belongs to another caller, so that ids cannot be probed."""
+
+    def __init__(self, kind: str, name: str) -> None:
+        message = f"No {kind} {name[:200]!r}: it never existed, has expired or was deleted."
+        super().__init__(404, f"{kind}_not_found", message)
+
+
+class UpstreamError(GatewayError):
+    """A model call failed. `transient` says that the same call may well work a moment later."""
+
+    def __init__(
+        self,
+        message: str,
+        status: int = 502,
+        code: str = "upstream_error",
+        *,
+        transient: bool = False,
+        param: str | None = None,
+        retry_after: str | None = None,
+    ) -> None:
+        super().__init__(status, code, message, param=param, retry_after=retry_after)
+        self.transient = transient
+
+
+class StoreError(GatewayError):
+    def __init__(self, cause: object) -> None:
+        message = f"The gateway's store is full or unreachable: {cause}"
+        super().__init__(503, "store_unavailable", message, retry_after="1")
+
+
+class ConfigError(Exception):
+    """The gateway cannot start. The message names the setting and is shown with no traceback."""

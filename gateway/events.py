@@ -1,0 +1,136 @@
+"""What a run tells its subscribers. Every wire format is derived from these.
+
+Every run ends in exactly one `Done`, and every `ToolStart` gets exactly one `ToolResult`.
+"""
+
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct, UnsetType
+
+from gateway.errors import Failure
+
+Reason = Literal[
+    "stop", "length", "content_filter", "max_rounds", "cancelled", "interrupted", "error"
+]
+Needs = Literal["approval", "result"]
+Usage = dict[str, Any]
+"""Token counts in the Chat Completions shape: `prompt_tokens`, `completion_tokens` and so on."""
+
+
+class BaseEvent(Struct, frozen=True, gc=False, tag_field="type"):
+    run: str
+    seq: int
+
+
+class Start(BaseEvent, frozen=True, tag="start"):
+    """The run has begun."""
+
+    model: str
+    ref: str | int | None = None
+
+
+class Token(BaseEvent, frozen=True, tag="token"):
+    """A piece of the answer."""
+
+    text: str
+
+
+class Reasoning(BaseEvent, frozen=True, tag="reasoning"):
+    """A piece of the model's reasoning."""
+
+    text: str
+
+
+class ToolDelta(BaseEvent, frozen=True, tag="tool_delta"):
+    """A piece of a call's arguments, as the model writes them."""
+
+    call: str
+    name: str
+    arguments: str
+
+
+class ToolRequest(BaseEvent, frozen=True, tag="tool_request"):
+    """The call waits for the client to approve it, or to supply its result."""
+
+    call: str
+    name: str
+    arguments: dict[str, Any]
+    needs: Needs
+
+
+class ToolStart(BaseEvent, frozen=True, tag="tool_start"):
+    """A tool is running. Rounds count from 1."""
+
+    call: str
+    name: str
+    arguments: dict[str, Any]
+    round: int
+
+
+class ToolProgress(BaseEvent, frozen=True, tag="tool_progress"):
+    """News from a running tool."""
+
+    call: str
+    message: str | None
+    progress: float | None
+    total: float | None
+
+
+class ToolResult(BaseEvent, frozen=True, tag="tool_result"):
+    """How a call ended. `content` is what the model is told, unless the call was superseded."""
+
+    call: str
+    name: str
+    content: str
+    is_error: bool
+    duration_ms: int
+    superseded: bool | UnsetType = UNSET
+    denied: bool | UnsetType = UNSET
+
+
+class Done(BaseEvent, frozen=True, tag="done"):
+    """The last event. `text` is the whole reply; `usage` is summed over the rounds."""
+
+    reason: Reason
+    text: str
+    usage: Usage | None
+    error: Failure | None
+    refusal: str | UnsetType = UNSET
+
+
+class Frame(BaseEvent, frozen=True, tag="frame"):
+    """Drop-in runs only: an upstream frame that is already in the door's dialect.
+
+    It stands in for the `Token` or `Reasoning` it holds, so that unknown fields survive.
+    `label` is whatever that dialect's writer needs in order to pass it on without parsing it.
+    """
+
+    data: bytes
+    label: str
+
+
+class ClientCall(BaseEvent, frozen=True, tag="client_call"):
+    """Drop-in runs only: a piece of a call that the client runs.
+
+    Calls come one after another, never interleaved, and the pieces join to the exact arguments.
+    `extra` holds provider fields that the client should send back with the call.
+    """
+
+    call: str
+    name: str
+    arguments: str
+    extra: dict[str, Any] | None = None
+
+
+PublicEvent = (
+    Start
+    | Token
+    | Reasoning
+    | ToolDelta
+    | ToolRequest
+    | ToolStart
+    | ToolProgress
+    | ToolResult
+    | Done
+)
+Event = PublicEvent | Frame | ClientCall
