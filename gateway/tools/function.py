@@ -1,0 +1,100 @@
+"""`@tool`: a typed function as a tool."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from pydantic_core import to_json
+
+from gateway.tools.base import Tool, ToolContext, ToolError
+from gateway.tools.names import check_name
+from gateway.tools.signature import Signature
+from gateway.tools.threads import in_thread
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FunctionTool(Tool, Generic[P, R]):
+    """A tool that can still be called as the function it was made from."""
+
+    function: Callable[P, R]
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool[..., R]":
+        """Binds `self`, for `@tool` in a class body."""
+        if instance is None or not Signature(self.function).is_unbound:
+            return self
+        return tool(
+            name=self.name, read_only=self.read_only, approval=self.approval, timeout=self.timeout
+        )(MethodType(self.function, instance))
+
+
+@overload
+def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    read_only: bool = False,
+    approval: bool = False,
+    timeout: float | None = None,
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    read_only: bool = False,
+    approval: bool = False,
+    timeout: float | None = None,
+) -> Any:
+    """Make a tool of a sync or async function, described by its signature and docstring.
+
+    Args:
+        name: What the model calls it. By default, the function's name.
+        read_only: It has no side effects, so it may start early and be cancelled.
+        approval: A person must approve each call.
+        timeout: Seconds that a call may take, instead of `tools.timeout`.
+    """
+
+    def decorate(function: Callable[P, R]) -> FunctionTool[P, R]:
+        signature = Signature(function)
+        return FunctionTool(
+            name=check_name(name or function.__name__),
+            description=signature.description,
+            parameters=signature.schema,
+            run=partial(_run, function, signature),
+            read_only=read_only,
+            approval=approval,
+            timeout=timeout,
+            function=function,
+        )
+
+    return decorate if function is None else decorate(function)
+
+
+def as_tool(given: Tool | Callable[..., Any]) -> Tool:
+    return given if isinstance(given, Tool) else tool(given)
+
+
+async def _run(
+    function: Callable[..., Any], signature: Signature, arguments: dict[str, Any], ctx: ToolContext
+) -> str:
+    bound = signature.bind(arguments, ctx)
+    call = partial(function, *bound.args, **bound.kwargs)
+    try:
+        result = call() if inspect.iscoroutinefunction(function) else await in_thread(call)
+        if inspect.isawaitable(result):  # also an async function behind a sync decorator
+            result = await result
+    except SystemExit as stop:  # as argparse and click raise; it would end the event loop
+        raise ToolError(f"The tool exited with status {stop.code}.") from stop
+    if isinstance(result, str):
+        return result
+    return to_json(result, fallback=str, inf_nan_mode="strings").decode()

@@ -1,0 +1,164 @@
+"""Keeps one server connected, and its list of tools current."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+import httpx2
+from mcp import Client, MCPError, types
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+
+from gateway.tools.mcp.transport import Refused, open_transport
+from gateway.tools.settings import McpSettings
+from gateway.version import __version__
+
+logger = logging.getLogger(__name__)
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
+_CONNECT_TIMEOUT = 120.0  # `npx` and `uvx` may first have to download the server
+_POLL_INTERVAL = 30.0  # finds a server that went away, or changed its tools, without a word
+_MAX_PAGES = 1000
+
+
+class Connection:
+    """The SDK's client must be entered and left by one task, so a supervisor owns it."""
+
+    def __init__(
+        self, name: str, settings: McpSettings, listed: Callable[[list[types.Tool]], None]
+    ) -> None:
+        self.problem: str | None = "it has not answered yet"
+        self._name, self._settings, self._listed = name, settings, listed
+        self._client: Client | None = None
+        self._attempted = asyncio.Event()
+        self._wanted = asyncio.Event()
+        self._stale = asyncio.Event()
+        self._supervisor: tuple[asyncio.Task[None], anyio.CancelScope] | None = None
+
+    def open(self) -> None:
+        # Task.cancel() would break through the SDK's clean-up and leave the process running.
+        scope = anyio.CancelScope()
+        self._supervisor = asyncio.create_task(self._supervise(scope), name=self._name), scope
+
+    async def close(self) -> None:
+        if self._supervisor:
+            task, scope = self._supervisor
+            scope.cancel()
+            await task
+
+    async def client(self) -> Client | None:
+        """If the server is down, try it now instead of after the pause."""
+        if self._client is None:
+            self._attempted.clear()
+            self._wanted.set()
+            with anyio.move_on_after(self._settings.start_timeout):
+                await self._attempted.wait()
+        return self._client
+
+    def check(self) -> None:
+        """List the tools again. If that fails, the connection is replaced."""
+        self._stale.set()
+
+    def retire(self, client: Client | None) -> None:
+        """Give no more calls to a client that is known to be dead."""
+        if self._client is client:
+            self._client = None
+            self.check()
+
+    async def _supervise(self, scope: anyio.CancelScope) -> None:
+        pause = _FIRST_PAUSE
+        with scope:
+            while True:
+                began = anyio.current_time()
+                try:
+                    await self._serve()
+                except Exception as error:  # whatever a server does, the gateway stays up
+                    self._fail(error)
+                if anyio.current_time() - began > _LONGEST_PAUSE:
+                    pause = _FIRST_PAUSE
+                await anyio.sleep(_FIRST_PAUSE)
+                with anyio.move_on_after(pause - _FIRST_PAUSE):
+                    await self._wanted.wait()
+                pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _fail(self, error: Exception) -> None:
+        if self.problem is not None:  # a call that waits while a connection is lost gets the next
+            self._settle()
+        check = "`command`, `args` and `env`" if self._settings.command else "`url` and `headers`"
+        problem = f"{_cause(error)}; check its {check}"
+        if problem != self.problem:
+            logger.warning("%s is down and will be retried: %s", self._name, problem)
+        self.problem = problem
+
+    async def _serve(self) -> None:
+        client = Client(
+            open_transport(self._settings, ended=lambda: self.retire(self._client)),
+            client_info=types.Implementation(name="streaming-tool-gateway", version=__version__),
+            message_handler=self._on_message,
+            cache=None,
+            validate_tool_results=False,  # the call has happened, and the model should hear of it
+        )
+        with anyio.fail_after(max(_CONNECT_TIMEOUT, self._settings.start_timeout)) as connecting:
+            async with client, anyio.create_task_group() as tasks:
+                tasks.start_soon(self._listen, client)
+                try:
+                    while True:
+                        self._stale.clear()
+                        self._listed(await _list_tools(client))
+                        connecting.deadline = math.inf
+                        self._client, self.problem = client, None
+                        self._settle()
+                        with anyio.move_on_after(_POLL_INTERVAL):
+                            await self._stale.wait()
+                finally:
+                    self._client = None
+
+    def _settle(self) -> None:
+        self._wanted.clear()
+        self._attempted.set()
+
+    async def _on_message(self, message: object) -> None:
+        """Before protocol 2026-07-28, a server announces changes unasked."""
+        if isinstance(message, types.ToolListChangedNotification):
+            self.check()
+
+    async def _listen(self, client: Client) -> None:
+        """Since then, only to a subscriber. Where it refuses one, polling remains."""
+        offer = client.server_capabilities.tools
+        with suppress(ListenNotSupportedError, MCPError):
+            while offer and offer.list_changed:
+                with suppress(SubscriptionLost):
+                    async with client.listen(tools_list_changed=True) as changes:
+                        self.check()
+                        async for _ in changes:
+                            self.check()
+                self.check()
+                await anyio.sleep(5)
+
+
+async def _list_tools(client: Client) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    cursor = None
+    for _ in range(_MAX_PAGES):
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools:
+                return []  # it serves only prompts or resources
+            raise
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise RuntimeError(f"its list of tools runs to over {_MAX_PAGES} pages")
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error.__cause__, Refused):
+        error = error.__cause__
+    if isinstance(error, httpx2.HTTPError) and not isinstance(error, Refused):
+        return type(error).__name__  # its text may quote the URL or a header
+    return str(error) or type(error).__name__

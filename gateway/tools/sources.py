@@ -1,0 +1,107 @@
+"""Turns the settings into tool sources."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.errors import ConfigError
+from gateway.tools.base import Tool, ToolSource
+from gateway.tools.function import as_tool
+from gateway.tools.http import http_tool
+from gateway.tools.mcp.desktop import read_servers
+from gateway.tools.modules import load_tools
+from gateway.tools.names import Names
+from gateway.tools.search import HOW_TO_CHOOSE, chosen_backend, search_tool
+from gateway.tools.settings import McpSettings, ToolSettings
+from gateway.tools.shell import shell_tool
+from gateway.tools.weather import weather_tool
+from gateway.tools.web import Web
+
+
+@dataclass(frozen=True)
+class FixedSource:
+    """Tools that are known before the gateway starts."""
+
+    name: str
+    tools: Sequence[Tool]
+    web: Web | None = None
+    problem: None = None
+
+    async def start(self, changed: Callable[[], None]) -> None:
+        pass
+
+    async def close(self) -> None:
+        if self.web:
+            await self.web.close()
+
+
+def build_sources(
+    settings: ToolSettings,
+    servers: dict[str, McpSettings],
+    given: Sequence[Tool | Callable[..., Any]],
+) -> tuple[list[ToolSource], bool]:
+    """All sources, and whether the operator named any tools. If not, the default ones are on."""
+    if settings.mcp_json:
+        servers = read_servers(settings.mcp_json, skip=servers) | servers
+    named = settings.builtin is not None or any(
+        (given, settings.modules, settings.http, servers, settings.mcp_json)
+    )
+    defaults = ["get_current_weather", *(["search_web"] if chosen_backend(settings.search) else [])]
+    builtin = dict.fromkeys((settings.builtin or []) if named else defaults)
+    web = Web()
+    http = [http_tool(*entry, web, settings.max_result_chars) for entry in settings.http.items()]
+    fixed = [
+        *_python_sources(given, settings.modules),
+        FixedSource("tools.builtin", [_builtin(name, settings, web) for name in builtin], web),
+        FixedSource("tools.http", http, web),
+    ]
+    sources: list[ToolSource] = [source for source in fixed if source.tools]
+    if servers:
+        from gateway.tools.mcp.source import McpSource  # the SDK takes most of a second to import
+
+        names = Names(tool.name for source in fixed for tool in source.tools)
+        previous = None
+        for name, server in servers.items():
+            previous = McpSource(name, server, names, after=previous)
+            sources.append(previous)
+    return sources, named
+
+
+def off_notes(settings: ToolSettings, sources: Sequence[ToolSource]) -> list[str]:
+    """For the banner: each built-in that is off, and how to turn it on."""
+    on = {tool.name for source in sources for tool in source.tools}
+    listing = "add it to tools.builtin"
+    if chosen_backend(settings.search):
+        search = listing
+    elif settings.builtin is None and [source.name for source in sources] == ["tools.builtin"]:
+        search = HOW_TO_CHOOSE
+    else:
+        search = f"{HOW_TO_CHOOSE}, and {listing}"
+    ways = {"get_current_weather": listing, "search_web": search, "run_shell_command": listing}
+    return [f"{name}: {way}" for name, way in ways.items() if name not in on]
+
+
+def _python_sources(
+    given: Sequence[Tool | Callable[..., Any]], modules: Sequence[str]
+) -> list[FixedSource]:
+    """A tool that one module imports from another counts once."""
+    found = {"Gateway(tools=...)": [as_tool(item) for item in given]}
+    found |= {entry: load_tools(entry) for entry in dict.fromkeys(modules)}
+    homes: dict[Tool, str] = {}
+    for name, tools in found.items():
+        homes = dict.fromkeys(tools, name) | homes
+    return [FixedSource(n, [t for t in dict.fromkeys(found[n]) if homes[t] == n]) for n in found]
+
+
+def _builtin(name: str, settings: ToolSettings, web: Web) -> Tool:
+    match name:
+        case "get_current_weather":
+            return weather_tool(settings.weather, web)
+        case "search_web":
+            return search_tool(settings.search, web)
+        case "run_shell_command":
+            return shell_tool(settings.shell)
+    raise ConfigError(
+        f"tools.builtin: there is no {name!r}. "
+        "Choose from get_current_weather, search_web and run_shell_command."
+    )
