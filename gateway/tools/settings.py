@@ -1,5 +1,6 @@
 """The `[tools]` and `[mcp.NAME]` tables of the configuration."""
 
+import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -31,8 +32,8 @@ class _Table(Struct, frozen=True, forbid_unknown_fields=True):
                 if parts.scheme not in ("http", "https") or not parts.hostname:
                     raise ValueError(f"`{name}` must start with http:// or https:// and a host")
         for name, value in getattr(self, "headers", {}).items():
-            if not ((name + value).isascii() and (name + value).isprintable()):
-                raise ValueError(f"header {name!r} must be one line of ASCII")
+            if not re.fullmatch(r"[\w.-]+\n([!-~]([ -~]*[!-~])?)?", f"{name}\n{value}", re.ASCII):
+                raise ValueError(f"header {name!r} must be one line of ASCII, with no outer spaces")
 
 
 class WeatherSettings(_Table, frozen=True):

@@ -21,8 +21,11 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}]+?)(?::-(?P<default>[^}]*))?\
 def read_servers(path: str, skip: Container[str] = ()) -> dict[str, McpSettings]:
     try:
         document = json.loads(Path(path).read_bytes())
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"tools.mcp_json: cannot read {path} as JSON: {error}") from error
+    except OSError as error:
+        raise ConfigError(f"tools.mcp_json: cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        fault = f"{path} must be plain JSON, with no comments or trailing commas"
+        raise ConfigError(f"tools.mcp_json: {fault}: {error}") from error
     entries = isinstance(document, dict) and document.get("mcpServers", document.get("servers"))
     if not isinstance(entries, dict):
         raise ConfigError(f'tools.mcp_json: {path} has no "mcpServers" object.')
