@@ -1,0 +1,30 @@
+"""A streaming tool-calling gateway."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gateway.version import __version__
+
+if TYPE_CHECKING:
+    from gateway.app import Gateway
+    from gateway.callers import Caller, Quota
+    from gateway.tools.base import ToolContext, ToolError
+    from gateway.tools.function import tool
+
+__all__ = ["Caller", "Gateway", "Quota", "ToolContext", "ToolError", "__version__", "tool"]
+
+_HOMES = {
+    "Gateway": "app",
+    "Caller": "callers",
+    "Quota": "callers",
+    "ToolContext": "tools.base",
+    "ToolError": "tools.base",
+    "tool": "tools.function",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that a client or `gateway chat` does not load the server."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gateway' has no attribute {name!r}")
+    return getattr(import_module(f"gateway.{_HOMES[name]}"), name)

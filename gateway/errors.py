@@ -1,6 +1,9 @@
 """The ways a request, a run or the start-up can fail."""
 
+from typing import Self
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
@@ -59,11 +62,17 @@ class UpstreamError(GatewayError):
         super().__init__(status, code, message, param=param, retry_after=retry_after)
         self.transient = transient
 
+    def reworded(self, message: str) -> Self:
+        self.args = (message,)
+        self.failure = replace(self.failure, message=message)
+        return self
+
 
 class StoreError(GatewayError):
     def __init__(self, cause: object) -> None:
         message = f"The gateway's store is full or unreachable: {cause}"
         super().__init__(503, "store_unavailable", message, retry_after="1")
+        self.cause = str(cause)
 
 
 class ConfigError(Exception):

@@ -1,0 +1,29 @@
+"""Where runs and conversations outlive the process."""
+
+from pathlib import Path
+
+import platformdirs
+
+from gateway.errors import ConfigError
+from gateway.settings import Settings
+from gateway.store.base import Store
+from gateway.store.sqlite import SqliteStore
+
+
+def store_location(settings: Settings) -> str:
+    if settings.store or settings.demo:
+        return settings.store or "memory"
+    return str(platformdirs.user_state_path("streaming-tool-gateway") / "gateway.db")
+
+
+def make_store(settings: Settings) -> Store:
+    location = store_location(settings)
+    if settings.uses_redis:
+        try:
+            from gateway.store.redis import RedisStore
+        except ModuleNotFoundError:
+            raise ConfigError("A Redis store needs the extra: pip install '.[redis]'") from None
+        return RedisStore(location, settings.runs.lease)
+    if "://" in location:
+        raise ConfigError("`store` must be a file's path, `memory`, or a redis:// or rediss:// URL")
+    return SqliteStore(None if location == "memory" else Path(location).expanduser())

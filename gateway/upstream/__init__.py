@@ -1,0 +1,1 @@
+"""Calling models: which upstream, over which connection, and what to do when it fails."""

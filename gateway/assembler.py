@@ -1,0 +1,194 @@
+"""Builds one model reply from its deltas, whichever dialect they came in."""
+
+import secrets
+import string
+from collections.abc import Callable, Container
+from typing import Literal
+
+from gateway.arguments import Arguments, opens, split_values
+from gateway.errors import UpstreamError
+from gateway.events import Frame, Reasoning, Token, Usage
+from gateway.messages import Json
+
+Finish = Literal["stop", "length", "content_filter"]
+Emit = Callable[..., object]
+"""Takes an event's class and its fields after `run` and `seq`."""
+
+
+class Call:
+    """A tool call. `text` and `arguments` are set at the end; broken arguments stay `None`."""
+
+    __slots__ = ("arguments", "draft", "extra", "id", "name", "named_at", "sent_id", "text")
+
+    def __init__(self) -> None:
+        self.id = self.sent_id = self.name = self.text = ""
+        self.draft = Arguments()
+        self.arguments: Json | None = None
+        self.extra: Json = {}
+        self.named_at: set[int] = set()
+
+
+class CallIds:
+    """Keeps ids unique within a run, also where the provider repeats or omits them."""
+
+    __slots__ = ("_taken",)
+
+    def __init__(self, taken: set[str] | None = None) -> None:
+        self._taken = taken or set()
+
+    def claim(self, wanted: str = "") -> str:
+        while not wanted or wanted in self._taken:
+            # Nine letters or digits is the one form that every provider accepts.
+            wanted = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+        self._taken.add(wanted)
+        return wanted
+
+
+class Assembler:
+    """A dialect's reader reports what it finds here; `on_call` hears of every change to a call."""
+
+    def __init__(
+        self,
+        emit: Emit,
+        on_call: Callable[[Call], None],
+        ids: CallIds,
+        tools: Container[str],
+        max_calls: int,
+    ) -> None:
+        self._emit = emit
+        self._on_call = on_call
+        self._ids = ids
+        self._tools = tools
+        self._max_calls = max_calls
+        self._text = bytearray()
+        self._reasoning = bytearray()
+        self._by_index: dict[object, Call] = {}
+        self._by_id: dict[tuple[object, str], Call] = {}
+        self._latest: Call | None = None
+        self.calls: list[Call] = []
+        self.refusal = ""
+        self.finish: Finish | None = None
+        self.usage: Usage | None = None
+        self.has_other_output = False
+
+    @property
+    def text(self) -> str:
+        return self._text.decode()
+
+    @property
+    def reasoning(self) -> str:
+        return self._reasoning.decode()
+
+    @property
+    def has_output(self) -> bool:
+        """Whether asking again could repeat something that a client has seen."""
+        said = self._text or self._reasoning or self.refusal
+        return bool(said or self.calls or self.has_other_output)
+
+    def add_text(self, text: str, frame: bytes | None = None, label: str = "") -> None:
+        """With `frame`, that is passed on in place of an event; with an empty one, nothing is."""
+        self._text += text.encode()
+        if frame:
+            self._emit(Frame, frame, label)
+        elif frame is None and text:
+            self._emit(Token, text)
+
+    def add_reasoning(self, text: str, frame: bytes | None = None, label: str = "") -> None:
+        self._reasoning += text.encode()
+        if frame:
+            self._emit(Frame, frame, label)
+        elif frame is None and text:
+            self._emit(Reasoning, text)
+
+    def forward(self, frame: bytes, label: str = "") -> None:
+        self._emit(Frame, frame, label)
+
+    def add_finish(self, finish: Finish) -> None:
+        """More may follow a finish reason, but a reply that was cut short stays so."""
+        if self.finish in (None, "stop"):
+            self.finish = finish
+
+    def add_call(
+        self, index: object, id: str = "", name: str = "", fragment: str = ""
+    ) -> Call | None:
+        """Add a piece of a call. Any of the four may be missing, repeated or wrong."""
+        call = self._continued(index, id, name, fragment)
+        if call is None:
+            if not (id or name or fragment):
+                return None
+            call = Call()
+            self.calls.append(call)
+            self._check_count()
+        self._latest = self._by_index[index] = call
+        if id and not call.sent_id:
+            call.sent_id = id
+            call.id = call.id or self._ids.claim(id)
+            self._by_id[index, id] = call
+        if name == call.name:
+            if name and call.draft.closed:
+                call.named_at.add(call.draft.size)
+        elif name:
+            call.name = name if name.startswith(call.name) else call.name + name
+        if fragment:
+            call.draft.add(fragment)
+        self._on_call(call)
+        return call
+
+    def _continued(self, index: object, id: str, name: str, fragment: str) -> Call | None:
+        """The call that a piece belongs to, or `None` if it begins one."""
+        call = self._by_id.get((index, id)) or (
+            self._latest if index is None else self._by_index.get(index)
+        )
+        in_midst = bool(fragment) and not opens(fragment)
+        if call is None:
+            call = self._latest
+            strayed = call and in_midst and not name and id in ("", call.sent_id)
+            return call if call and strayed and not call.draft.closed else None
+        if not name or not call.name:
+            return call
+        if id and call.sent_id and id != call.sent_id:
+            resumes = name == call.name and in_midst and call.draft.steady and not call.draft.closed
+            return call if resumes else None
+        if name == call.name or call.name + name in self._tools:
+            return call
+        both_whole = call.name in self._tools and name in self._tools
+        return None if both_whole or call.draft.closed else call
+
+    def settle(self) -> None:
+        """The reply is complete: give every call its id and final arguments."""
+        self.finish = self.finish or "stop"
+        if self.calls:
+            self.calls = [part for call in self.calls for part in self._settled(call)]
+            self._check_count()
+
+    def _settled(self, call: Call) -> list[Call]:
+        call.id = call.id or self._ids.claim()
+        call.text = call.draft.joined()
+        cut_before_arguments = self.finish != "stop" and not call.text.strip()
+        if not cut_before_arguments and (reading := call.draft.read()):
+            call.text, call.arguments = reading
+            return [call]
+
+        # Several objects are several calls only if the name was sent anew before each.
+        values = split_values(call.text) if call.named_at else []
+        if not values or any(start not in call.named_at for start, _, _ in values[1:]):
+            return [call]
+        parts = [call, *(Call() for _ in values[1:])]
+        for part, (_, text, _) in zip(parts, values, strict=True):
+            draft = Arguments()
+            draft.add(text)
+            part.id, part.name = part.id or self._ids.claim(), call.name
+            part.text, part.arguments = draft.read() or (text, None)
+        return parts
+
+    def release(self) -> None:
+        """Drop the reference to the listener, so that both are freed without the collector."""
+        del self._on_call
+
+    def _check_count(self) -> None:
+        if len(self.calls) > self._max_calls:
+            raise UpstreamError(
+                f"The model made more than {self._max_calls} tool calls in one round "
+                "(limits.calls_per_round).",
+                code="too_many_tool_calls",
+            )

@@ -1,0 +1,61 @@
+"""What a client can ask of the gateway, whichever door it comes through."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gateway.callers import Caller
+from gateway.messages import Prompt
+
+Name = Annotated[str, Meta(min_length=1, max_length=256)]
+Cursor = Annotated[int, Meta(ge=0, le=2**53)]
+Ref = Annotated[str, Meta(max_length=256)] | int | None
+
+
+class RunRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Start a run."""
+
+    prompt: Prompt
+    server_tools: list[str] | None = None
+    max_rounds: int | None = None
+    conversation: str | None = None
+    detach: bool = False
+    ref: Ref = None
+    stream: bool = True
+
+    interactive: bool = False
+    """The door can put a `tool_request` to its client, and the client can come back to the run."""
+
+    drop_in: bool = False
+    """The door imitates a provider: a call of a client's tool ends the response."""
+
+    remember: bool = False
+    """The client sends back only the answers it saw, so the tool rounds behind them are kept."""
+
+    keep: bool = False
+    """Keep the whole history under the run's id, for a later request to name as `previous`."""
+    previous: str | None = None
+
+    alias: str | None = None
+    """A name of the client's under which its latest run can be found."""
+
+
+class Sender(Struct, frozen=True):
+    """What a door knows of a request besides its body. Only `caller` is ever stored."""
+
+    caller: Caller
+    door: str
+    idempotency_key: str | None = None
+    fingerprint: str = ""
+    upstream_key: str | None = None
+    trace_headers: dict[str, str] | None = None
+
+
+class Resolution(Struct, frozen=True, omit_defaults=True):
+    """The answer to a `tool_request`: `approved` for an approval, `content` for a result."""
+
+    call: Name
+    approved: bool | None = None
+    reason: str | None = None
+    content: str | None = None
+    is_error: bool = False

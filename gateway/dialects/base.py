@@ -1,0 +1,175 @@
+"""What a protocol has to provide: a `Dialect` to be an upstream, a `Door` to be a door."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.assembler import Assembler
+from gateway.commands import RunRequest
+from gateway.errors import Failure, UpstreamError
+from gateway.events import Done, Event
+from gateway.jsontext import Mender
+from gateway.messages import Json, Message, Prompt
+from gateway.settings import UpstreamSettings
+from gateway.sse import ErrorData
+
+PLAIN_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    """One model call. `messages` is the whole history, instructions first, fitted to the upstream.
+
+    `server_tools` is the comma-joined JSON of the gateway's tools, to be put in a list as one item.
+    """
+
+    prompt: Prompt
+    model: str
+    messages: list[Message]
+    server_tools: msgspec.Raw | None
+    first_round: bool
+    stream: bool
+    upstream: UpstreamSettings
+
+
+class Reader(ABC):
+    """Reads one upstream response into an assembler.
+
+    `door` is the client's prompt if its door speaks this dialect, and frames are to be forwarded.
+    """
+
+    def __init__(self, reply: Assembler, door: Prompt | None) -> None:
+        self.reply = reply
+        self.door = door
+        self.ended = False
+        self._mender = Mender()
+
+    @abstractmethod
+    def read(self, data: bytes) -> bool:
+        """Take one event's data; return `False` if it is a mere keep-alive.
+
+        Sets `ended` at the protocol's last event. Decodes with msgspec before doing anything
+        else, since data that fails to decode is mended and read again.
+        """
+
+    @abstractmethod
+    def native(self) -> list[Json] | None:
+        """The settled reply as the provider needs it back, with the calls' final ids."""
+
+    def feed(self, events: list[bytes]) -> bool:
+        progress = False
+        for data in events:
+            if self.ended:
+                break
+            if type(data) is ErrorData:
+                raise reported_error(data)
+            try:
+                progress |= self.read(data)
+            except (ValueError, msgspec.DecodeError, RecursionError):
+                progress |= self._read_mended(data)
+        return progress
+
+    def _read_mended(self, data: bytes) -> bool:
+        if not data.startswith((b"{", b"[")):
+            return False
+        try:
+            return self.read(self._mender.mend(data))
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise UpstreamError(f"It sent an event that cannot be read: {error}") from None
+
+
+class Dialect(Struct, frozen=True, kw_only=True):
+    """How to ask an upstream. `tool` turns a function's name, description and parameters into its
+    declaration. Call ids that do not match `legal_id` are replaced; `foreign_id` holds for those
+    that another upstream made.
+    """
+
+    name: str
+    path: str
+    headers: Callable[[str | None], dict[str, str]]
+    tool: Callable[[Json], Json]
+    request: Callable[[Question], Json]
+    reader: Callable[[Assembler, Prompt | None], Reader]
+    legal_id: re.Pattern[str] | None = PLAIN_ID
+    foreign_id: re.Pattern[str] = PLAIN_ID
+
+
+class Writer(ABC):
+    """Turns one run's events into one streamed response."""
+
+    heartbeat = b": ping\n\n"
+    headers: Mapping[str, str] = {}
+    finished = False
+    """Set by a protocol whose response can end before the run does."""
+
+    @abstractmethod
+    def write(self, events: Sequence[Event]) -> bytes: ...
+
+
+class Collector(ABC):
+    """Turns one run's events into one JSON response. A run that fails never gets to `result`."""
+
+    @abstractmethod
+    def collect(self, events: Sequence[Event]) -> None: ...
+
+    @abstractmethod
+    def result(self) -> bytes: ...
+
+
+class Door(Struct, frozen=True, kw_only=True):
+    """A protocol in which one POST starts one run. `parse` gets the body and the headers."""
+
+    name: str
+    parse: Callable[[Json, Mapping[str, str]], tuple[RunRequest, Writer | Collector]]
+    error: Callable[[Failure], Json]
+
+
+def bearer(key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def failure_of(done: Done) -> Failure | None:
+    """For protocols in which a run that did not reach its answer can only be an error."""
+    if done.reason == "cancelled":
+        return Failure("cancelled", "The run was cancelled.", 400)
+    return done.error
+
+
+_STATUS_OF_KIND = (
+    ("quota", 429),
+    ("rate_limit", 429),
+    ("overloaded", 503),
+    ("invalid", 400),
+    ("context_length", 400),
+)
+
+
+def reported_error(
+    report: Any, status: int | None = None, retry_after: str | None = None
+) -> UpstreamError:
+    """An upstream's own account of a failure, as bytes or decoded, in any of the usual shapes."""
+    if isinstance(report, bytes):
+        try:
+            report = msgspec.json.decode(report)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            report = report.decode(errors="replace")
+    if isinstance(report, list) and report:
+        report = report[0]
+    if isinstance(report, dict):
+        report = report.get("error") or report
+    fields = report if isinstance(report, dict) else {"message": report}
+    code, kind, param = fields.get("code"), fields.get("type"), fields.get("param")
+    stated = [n for n in (status, code, fields.get("status_code")) if type(n) is int]
+    implied = [n for word, n in _STATUS_OF_KIND if word in f"{code} {kind}"]
+    status = next((n for n in stated + implied if 400 <= n < 600), None)
+    return UpstreamError(
+        str(fields.get("message") or fields.get("detail") or report or "no reason given")[:2000],
+        status or 502,
+        next((name for name in (code, kind) if name and isinstance(name, str)), "upstream_error"),
+        transient=status is not None and (status in (408, 429) or status >= 500),
+        param=param if isinstance(param, str) else None,
+        retry_after=retry_after,
+    )

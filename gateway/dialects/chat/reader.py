@@ -1,0 +1,233 @@
+"""Reads a Chat Completions response, streamed or whole."""
+
+import re
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from gateway import transcript
+from gateway.assembler import Assembler, Finish
+from gateway.dialects.base import Reader, reported_error
+from gateway.dialects.chat.merging import finalised, merge
+from gateway.messages import Json, Prompt
+
+
+class _PlainDelta(Struct, gc=False):
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    refusal: None = None
+    tool_calls: tuple[()] | None = None
+    function_call: None = None
+    reasoning_details: None = None
+    extra_content: None = None
+
+
+class _PlainChoice(Struct, gc=False):
+    delta: _PlainDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+    error: None = None
+
+
+class _PlainChunk(Struct, gc=False):
+    """The chunk that nearly every token comes in. Anything else fails to decode as this."""
+
+    choices: tuple[_PlainChoice]
+    id: str = ""
+    usage: None = None
+    error: None = None
+
+
+_decode_plain = msgspec.json.Decoder(_PlainChunk).decode
+
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("content_filter", "safety", "sensitive", "recitation"), "content_filter"),
+}
+_FAILED = re.compile("error|abort|insufficient|malformed")
+_ECHOED = re.compile("reason|think|thought|signature|encrypted|extra_content")
+
+
+class ChatReader(Reader):
+    def __init__(self, reply: Assembler, door: Prompt | None) -> None:
+        super().__init__(reply, door)
+        self._echo: Json = {}
+        self._reasoning_field = ""
+
+    def read(self, data: bytes) -> bool:
+        if data == b"[DONE]":
+            self.ended = True
+            return True
+        try:
+            chunk = _decode_plain(data)
+        except msgspec.ValidationError:
+            return self._read_any(data)
+        delta = chunk.choices[0].delta
+        if delta.reasoning is None and delta.reasoning_content is None:
+            if delta.content:
+                self.reply.add_text(delta.content, data if self.door else None, chunk.id)
+                return True
+        elif self._reasoning_field and not delta.content:
+            text = delta.reasoning_content or delta.reasoning
+            if text:
+                self.reply.add_reasoning(text, data if self.door else None, chunk.id)
+                return True
+        return self._read_any(data)
+
+    def _read_any(self, data: bytes) -> bool:
+        """Takes what the gateway owns out of the chunk, and forwards the rest."""
+        chunk = msgspec.json.decode(data)
+        if not isinstance(chunk, dict):
+            if chunk and isinstance(chunk, list):
+                raise reported_error(chunk)
+            return False
+        usage = chunk.pop("usage", None)
+        progress = self._read_usage(usage or _nested_usage(chunk))
+        choices = chunk["choices"] = _objects(chunk.get("choices"))
+        only_calls = False
+        for choice in choices:
+            if "delta" not in choice and isinstance(choice.get("message"), dict):
+                _as_delta(choice)
+                self.reply.add_finish("stop")
+            if not isinstance(choice.get("delta"), dict):
+                choice["delta"] = {}
+            progress |= any(choice["delta"].values()) or bool(choice.get("finish_reason"))
+            if choice.get("index"):
+                self.reply.has_other_output = True
+            else:
+                only_calls = self._read_choice(choice) and len(choices) == 1
+
+        failed = chunk.pop("error", None) or (chunk.get("object") == "error" and chunk)
+        if self.door and not (only_calls and self.reply.has_other_output):
+            self.reply.forward(msgspec.json.encode(chunk))
+            self.reply.has_other_output |= only_calls
+        for choice in choices:
+            failed = failed or choice.get("error")
+        if failed:
+            raise reported_error(failed)
+        return progress
+
+    def _read_usage(self, usage: object) -> bool:
+        if not isinstance(usage, dict) or not usage:
+            return False
+        for name in ("prompt_tokens", "completion_tokens"):
+            if type(usage.get(name)) is not int:
+                usage[name] = (self.reply.usage or {}).get(name, 0)
+        if type(usage.get("total_tokens")) is not int:
+            usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
+        changed, self.reply.usage = usage != self.reply.usage, usage
+        return changed
+
+    def _read_choice(self, choice: Json) -> bool:
+        """Returns whether the choice held pieces of calls and nothing else."""
+        delta, reply = choice["delta"], self.reply
+        calls = _objects(delta.pop("tool_calls", None))
+        wants_legacy = self.door and "functions" in self.door.options
+        if not wants_legacy and isinstance(legacy := delta.pop("function_call", None), dict):
+            calls = calls or [{"function": legacy}]
+        has_more = any(value for name, value in delta.items() if name != "role")
+        if has_more or "reasoning_content" in delta:
+            self._read_content(delta)
+            reply.has_other_output |= has_more
+        for call in calls:
+            if "custom" in call and not call.get("function"):  # free text, which only clients run
+                delta.setdefault("tool_calls", []).append(call)
+                has_more = reply.has_other_output = True
+            else:
+                self._read_call(call)
+
+        if finish := _text(choice.pop("finish_reason", None)).lower():
+            if _FAILED.search(finish):
+                choice.setdefault("error", {"message": f"The model stopped with {finish!r}."})
+            reply.add_finish(_FINISHES.get(finish, "stop"))
+        return bool(calls) and not has_more and not finish
+
+    def _read_content(self, delta: Json) -> None:
+        silent = b"" if self.door else None
+        reasoning = ""
+        for name, value in delta.items():
+            if value is None or not _ECHOED.search(name):
+                continue
+            if name in ("reasoning_content", "reasoning") and isinstance(value, str):
+                reasoning = reasoning or value
+                if name == "reasoning_content" or not self._reasoning_field:
+                    self._reasoning_field = name
+            elif value:
+                merge(self._echo, {name: value})
+        reasoning = reasoning or "".join(
+            _text(detail.get("text") or detail.get("summary"))
+            for detail in _objects(delta.get("reasoning_details"))
+        )
+        if isinstance(content := delta.get("content"), list | dict):
+            parts = _objects(content)
+            delta["content"] = _joined([part for part in parts if "thinking" not in part])
+            if thinking := "".join(_joined(part.get("thinking")) for part in parts):
+                reasoning = delta["reasoning_content"] = thinking
+                self._reasoning_field = "content"
+        self.reply.add_reasoning(reasoning, silent)
+        self.reply.add_text(_text(delta.get("content")), silent)
+        self.reply.refusal += _text(delta.get("refusal"))
+
+    def _read_call(self, entry: Json) -> None:
+        function = entry.pop("function", None)
+        if not isinstance(function, dict):
+            function = entry
+        arguments = function.pop("arguments", None)
+        if arguments is not None and not isinstance(arguments, str):
+            arguments = msgspec.json.encode(arguments).decode()
+        index, id = entry.pop("index", None), entry.pop("id", None)
+        call = self.reply.add_call(
+            None if index is None else str(index),
+            str(id or ""),
+            _text(function.pop("name", None)),
+            arguments or "",
+        )
+        entry.pop("type", None)
+        if call and entry:
+            call.extra.update({name: value for name, value in entry.items() if value})
+
+    def native(self) -> list[Json] | None:
+        reply = self.reply
+        if not (self._echo or self._reasoning_field or any(call.extra for call in reply.calls)):
+            return None
+        entry = transcript.reply_entry(reply) | finalised(self._echo)
+        if self._reasoning_field == "content":
+            thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reply.reasoning}]}
+            entry["content"] = [thinking, {"type": "text", "text": reply.text}][
+                : 1 + bool(reply.text)
+            ]
+        elif self._reasoning_field:
+            entry[self._reasoning_field] = reply.reasoning
+        for call, call_entry in zip(reply.calls, entry.get("tool_calls", ()), strict=True):
+            call_entry.update(call.extra)
+        return [entry]
+
+
+def _as_delta(choice: Json) -> None:
+    delta = choice["delta"] = choice.pop("message")
+    for position, call in enumerate(_objects(delta.get("tool_calls"))):
+        call["index"] = position
+
+
+def _nested_usage(chunk: Json) -> object:
+    """Some providers put it under a key of their own, or inside the choice."""
+    for holder in (*chunk.values(), *_objects(chunk.get("choices"))):
+        if type(holder) is dict and "usage" in holder:
+            return holder["usage"]
+    return None
+
+
+def _objects(value: Any) -> list[Json]:
+    if type(value) is list:
+        return [item for item in value if type(item) is dict]
+    return [value] if type(value) is dict else []
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _joined(parts: object) -> str:
+    return _text(parts) or "".join(_text(part.get("text")) for part in _objects(parts))

@@ -1,0 +1,49 @@
+"""A question as a Chat Completions request."""
+
+from gateway.dialects.base import Question
+from gateway.messages import Json, Message
+from gateway.settings import UpstreamSettings
+
+
+def request(question: Question) -> Json:
+    prompt, upstream = question.prompt, question.upstream
+    messages = [m.native[0] if m.native else m.chat for m in question.messages]
+    if upstream.assistant_fields or upstream.call_fields:
+        messages = [_completed(message, upstream) for message in question.messages]
+    body = {**prompt.options, "model": question.model, "messages": messages}
+
+    if question.server_tools:
+        body["tools"] = [question.server_tools, *prompt.tools]
+        choice = body.get("tool_choice")
+        body["tool_choice"] = choice if choice and question.first_round else _unforced(choice)
+    elif prompt.tools:
+        body["tools"] = prompt.tools
+        if "tool_choice" in body and not question.first_round:
+            body["tool_choice"] = _unforced(body["tool_choice"])
+    else:  # these are refused without tools, and the client may have counted on the gateway's
+        body.pop("parallel_tool_calls", None)
+        if body.get("tool_choice") in ("auto", "none"):
+            del body["tool_choice"]
+
+    if question.stream:
+        body["stream"] = True
+        if upstream.stream_usage:
+            body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
+    else:
+        body.pop("stream_options", None)
+    return body
+
+
+def _unforced(choice: object) -> object:
+    if isinstance(choice, dict) and isinstance(allowed := choice.get("allowed_tools"), dict):
+        return choice | {"allowed_tools": allowed | {"mode": "auto"}}
+    return "none" if choice == "none" else "auto"
+
+
+def _completed(message: Message, upstream: UpstreamSettings) -> Json:
+    """Add the stand-ins that a provider demands on calls which its own model did not make."""
+    entry = message.native[0] if message.native else message.chat
+    if not message.calls:
+        return entry
+    calls = [upstream.call_fields | call for call in entry["tool_calls"]]
+    return upstream.assistant_fields | entry | {"tool_calls": calls}

@@ -1,0 +1,193 @@
+"""A run as one Chat Completion: one id and one finish reason, however many rounds it took."""
+
+import re
+import time
+from collections.abc import Sequence
+
+from msgspec.json import decode, encode
+
+from gateway.dialects.base import Collector, Writer, failure_of
+from gateway.dialects.chat.merging import finalised, merge
+from gateway.errors import Failure
+from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
+from gateway.messages import Json
+
+_ROLE = re.compile(rb'"role": ?"assistant", ?|, ?"role": ?"assistant"')
+_MAX_CHOICES = 128
+_ENVELOPE = ("id", "created", "model", "system_fingerprint")
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def error_body(failure: Failure) -> Json:
+    kind = "server_error" if failure.status >= 500 else "invalid_request_error"
+    error = {"message": failure.message, "type": _ERROR_TYPES.get(failure.status, kind)}
+    return {"error": error | {"param": failure.param, "code": failure.code}}
+
+
+class _Chunks:
+    """Events as chunk objects."""
+
+    def __init__(self) -> None:
+        self.envelope: Json = {}
+        self.opened: set[int] = set()
+        self._calls: dict[str, Json] = {}
+        self._call_finish = ""
+        self._forwarded_refusal = False
+        # Fields from chunks with nothing to say wait for the last chunk.
+        self._late: Json = {}
+        self._late_in_choice: Json = {}
+
+    def of(self, event: Event) -> list[Json]:
+        if type(event) is Frame:
+            return self._forwarded(decode(event.data))
+        if type(event) is Token:
+            return [self.chunk({"content": event.text})]
+        if type(event) is Reasoning:
+            return [self.chunk({"reasoning_content": event.text})]
+        if type(event) is ClientCall:
+            return [self.chunk({"tool_calls": [self._call_delta(event)]})]
+        if type(event) is Start:
+            self.envelope = {
+                "id": f"chatcmpl-{event.run}",
+                "object": "chat.completion.chunk",
+                "created": int(time.time()),
+                "model": event.model,
+            }
+        elif type(event) is Done:
+            return self._ending(event)
+        return []
+
+    def chunk(self, delta: Json, index: int = 0) -> Json:
+        if index not in self.opened:
+            self.opened.add(index)
+            delta = {"role": "assistant"} | delta
+        return self.envelope | {
+            "choices": [{"index": index, "delta": delta, "finish_reason": None}]
+        }
+
+    def _forwarded(self, chunk: Json) -> list[Json]:
+        if not self.opened:
+            self.envelope |= {name: chunk[name] for name in _ENVELOPE if chunk.get(name)}
+        choices = chunk["choices"]
+        if not any(_says_something(choice) for choice in choices):
+            self._late |= {name: value for name, value in chunk.items() if value}
+            for choice in choices:
+                self._late_in_choice |= {name: value for name, value in choice.items() if value}
+            return []
+        earlier = []
+        for choice in choices:
+            index = choice["index"] = choice["index"] if type(choice.get("index")) is int else 0
+            # SDKs expect the choices to begin in order.
+            unopened = [n for n in range(min(index, _MAX_CHOICES)) if n not in self.opened]
+            earlier += [self.chunk({}, n) for n in unopened]
+            delta = choice["delta"]
+            choice.setdefault("finish_reason", None)
+            if index in self.opened:
+                delta.pop("role", None)  # SDKs would join the repeats into one long role
+            else:
+                self.opened.add(index)
+                delta["role"] = "assistant"
+            if not index:
+                self._forwarded_refusal |= bool(delta.get("refusal"))
+                self._call_finish = next(
+                    (name for name in ("tool_calls", "function_call") if delta.get(name)),
+                    self._call_finish,
+                )
+        return [*earlier, chunk | self.envelope]
+
+    def _call_delta(self, event: ClientCall) -> Json:
+        self._call_finish = "tool_calls"
+        function = {"arguments": event.arguments}
+        delta: Json = {"function": function}
+        if event.call not in self._calls:
+            self._calls[event.call] = {}
+            delta |= {"id": event.call, "type": "function"}
+            function["name"] = event.name
+        sent = self._calls[event.call]
+        fresh = {name: value for name, value in (event.extra or {}).items() if name not in sent}
+        sent |= fresh
+        return {"index": len(self._calls) - 1} | delta | fresh
+
+    def _ending(self, done: Done) -> list[Json]:
+        owed = done.refusal and not self._forwarded_refusal
+        chunks = [self.chunk({"refusal": done.refusal})] if owed else []
+        finish = {"stop": self._call_finish or "stop", "max_rounds": "length"}
+        last = self._late | self.chunk({})
+        last["choices"] = [self._late_in_choice | last["choices"][0]]
+        last["choices"][0]["finish_reason"] = finish.get(done.reason, done.reason)
+        return [*chunks, last]
+
+
+def _says_something(choice: Json) -> bool:
+    if choice.get("index") or choice.get("logprobs"):
+        return True
+    return any(value for name, value in choice["delta"].items() if name != "role")
+
+
+class ChunkWriter(Writer):
+    def __init__(self, include_usage: bool) -> None:
+        self._include_usage = include_usage
+        self._chunks = _Chunks()
+        self._id: object = None
+        self._token_frame = b""
+
+    def write(self, events: Sequence[Event]) -> bytes:
+        frames = []
+        for event in events:
+            if type(event) is Frame and event.label and self._id:
+                data = event.data
+                if event.label != self._id:
+                    data = data.replace(encode(event.label), encode(self._id), 1)
+                if data.find(b'"role"') >= 0:
+                    data = _ROLE.sub(b"", data)
+                frames.append(data)
+            elif type(event) is Token and self._id:
+                frames.append(self._token(event.text))
+            elif type(event) is Done:
+                frames += self._ending(event)
+            else:
+                frames += map(encode, self._chunks.of(event))
+                if 0 in self._chunks.opened:
+                    self._id = self._chunks.envelope["id"]
+        return b"data: %b\n\n" % b"\n\ndata: ".join(frames) if frames else b""
+
+    def _token(self, text: str) -> bytes:
+        if not self._token_frame:
+            template = encode(self._chunks.chunk({"content": 0})).replace(b"%", b"%%")
+            self._token_frame = template.replace(b'"content":0', b'"content":%b')
+        return self._token_frame % encode(text)
+
+    def _ending(self, done: Done) -> list[bytes]:
+        if failure := failure_of(done):
+            return [encode(error_body(failure))]
+        chunks = self._chunks.of(done)
+        if self._include_usage and done.usage:
+            chunks.append(self._chunks.envelope | {"choices": [], "usage": done.usage})
+        return [*map(encode, chunks), b"[DONE]"]
+
+
+class CompletionCollector(Collector):
+    def __init__(self) -> None:
+        self._chunks = _Chunks()
+        self._fields: Json = {}
+        self._choices: dict[int, Json] = {}
+
+    def collect(self, events: Sequence[Event]) -> None:
+        for event in events:
+            for chunk in self._chunks.of(event):
+                for choice in chunk.pop("choices"):
+                    merge(self._choices.setdefault(choice["index"], {}), choice)
+                self._fields |= chunk
+            if type(event) is Done and event.usage:
+                self._fields["usage"] = event.usage
+
+    def result(self) -> bytes:
+        choices = [finalised(choice) for _, choice in sorted(self._choices.items())]
+        for choice in choices:
+            message = choice["message"] = {"content": None} | choice.pop("delta")
+            for call in message.get("tool_calls") or ():
+                if isinstance(call, dict):
+                    call.pop("index", None)
+            if not message.keys() & {"tool_calls", "function_call", "refusal", "audio"}:
+                message["content"] = message["content"] or ""
+        return encode(self._fields | {"object": "chat.completion", "choices": choices})

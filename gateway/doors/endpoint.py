@@ -1,0 +1,108 @@
+"""What every HTTP route does first and last: check the sender, read the body, shape the error."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from gateway.callers import Caller
+from gateway.commands import Sender
+from gateway.dialects import native
+from gateway.doors.auth import Gate
+from gateway.doors.responses import ErrorBody, error_response
+from gateway.errors import BadRequest, GatewayError
+from gateway.jsontext import decode_request
+from gateway.messages import Json
+
+_NOBODY = Caller("", models=(), tools=(), approve=False, trusted=False)
+
+
+def headers_of(scope: Scope) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+
+
+def sender_of(
+    gate: Gate, caller: Caller, door: str, headers: dict[str, str], key: str | None, body: Json
+) -> Sender:
+    fingerprint = ""
+    if key:
+        if len(key) > 256:
+            raise BadRequest("The idempotency key is longer than 256 characters.")
+        digest = hashlib.sha256(f"{door}\n{headers.get('x-gateway-tools')}\n".encode())
+        digest.update(msgspec.json.encode(body, order="sorted"))
+        fingerprint = digest.hexdigest()
+    trace: dict[str, str] | None = None
+    if "traceparent" in headers:
+        trace = {name: headers[name] for name in ("traceparent", "tracestate") if name in headers}
+    return Sender(caller, door, key, fingerprint, gate.upstream_key(headers), trace)
+
+
+class Visit:
+    """A request that has been let in."""
+
+    __slots__ = ("_limit", "caller", "headers", "request")
+
+    def __init__(self, request: Request, headers: dict[str, str], caller: Caller, limit: int):
+        self.request = request
+        self.headers = headers
+        self.caller = caller
+        self._limit = limit
+
+    @property
+    def id(self) -> str:
+        return str(self.request.path_params["id"])
+
+    async def json(self) -> Json:
+        size, parts = 0, []
+        declared = self.headers.get("content-length", "")
+        if not declared.isdecimal() or int(declared) <= self._limit:
+            while size <= self._limit:
+                message = await self.request.receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                parts.append(message.get("body", b""))
+                size += len(parts[-1])
+                if size <= self._limit and not message.get("more_body"):
+                    return decode_request(b"".join(parts))
+        reason = f"The request is larger than {self._limit} bytes (limits.body_bytes)."
+        raise GatewayError(413, "request_too_large", reason)
+
+
+Handler = Callable[[Visit], Awaitable[Response]]
+
+
+class Endpoint:
+    """A `public` one needs no key, but is still closed to foreign hosts and origins."""
+
+    def __init__(
+        self,
+        gate: Gate,
+        body_limit: int,
+        handler: Handler,
+        error_body: ErrorBody = native.error_body,
+        *,
+        public: bool = False,
+    ) -> None:
+        self._gate = gate
+        self._body_limit = body_limit
+        self._handler = handler
+        self._error_body = error_body
+        self._public = public
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if response := await self._respond(Request(scope, receive)):
+            await response(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response | None:
+        headers = headers_of(request.scope)
+        try:
+            self._gate.check_source(request, headers)
+            caller = _NOBODY if self._public else await self._gate.identify(request, headers)
+            return await self._handler(Visit(request, headers, caller, self._body_limit))
+        except GatewayError as error:
+            return error_response(error.failure, self._error_body)
+        except ClientDisconnect:
+            return None

@@ -1,0 +1,167 @@
+"""The HTTP routes."""
+
+from functools import partial
+
+import msgspec
+from starlette.responses import Response
+from starlette.routing import Route
+
+from gateway.callers import Caller
+from gateway.commands import Cursor, Name, Resolution
+from gateway.dialects import DOORS, chat, native
+from gateway.dialects.base import Collector, Door, Writer
+from gateway.doors.auth import Gate, TokenRequest
+from gateway.doors.endpoint import Endpoint, Visit, sender_of
+from gateway.doors.responses import RunResult, RunStream, WhileConnected, json_response
+from gateway.errors import BadRequest, NotFound
+from gateway.jsontext import checked
+from gateway.messages import Json
+from gateway.runs import conversations, quotas
+from gateway.runs.manager import Runs
+from gateway.runs.plan import new_run_id
+from gateway.runs.services import Services
+from gateway.runs.starter import check_model
+from gateway.runs.subscription import Subscription
+from gateway.upstream import relay
+
+
+class EmbeddingsRequest(msgspec.Struct):
+    model: Name
+    input: str | list[object]
+
+
+class HttpDoors:
+    def __init__(self, services: Services, runs: Runs, gate: Gate) -> None:
+        self._services = services
+        self._settings = services.settings
+        self._runs = runs
+        self._gate = gate
+
+    def routes(self) -> list[Route]:
+        endpoint = partial(Endpoint, self._gate, self._settings.limits.body_bytes)
+        table = [
+            *(
+                ("POST", path, endpoint(partial(self._start, door), door.error))
+                for path, door in DOORS.items()
+            ),
+            ("GET", "/v1/runs/{id}/events", endpoint(self._events)),
+            ("POST", "/v1/runs/{id}/cancel", endpoint(self._cancel)),
+            ("POST", "/v1/runs/{id}/resolve", endpoint(self._resolve)),
+            ("GET", "/v1/runs/{id}", endpoint(self._run)),
+            ("DELETE", "/v1/runs/{id}", endpoint(self._delete_run)),
+            ("GET", "/v1/conversations/{id:path}", endpoint(self._conversation)),
+            ("DELETE", "/v1/conversations/{id:path}", endpoint(self._delete_conversation)),
+            ("GET", "/v1/models", endpoint(self._models, chat.DOOR.error)),
+            ("GET", "/v1/models/{id:path}", endpoint(self._model, chat.DOOR.error)),
+            ("POST", "/v1/embeddings", endpoint(self._embeddings, chat.DOOR.error)),
+            ("GET", "/v1/tools", endpoint(self._tools)),
+            ("POST", "/v1/tokens", endpoint(self._mint)),
+            ("GET", "/healthz", endpoint(self._health, public=True)),
+        ]
+        return [Route(path, handler, methods=[method]) for method, path, handler in table]
+
+    def respond(
+        self, subscription: Subscription, door: Door, output: Writer | Collector
+    ) -> Response:
+        if isinstance(output, Writer):
+            return RunStream(subscription, output, door.error, self._settings.runs)
+        return RunResult(subscription, output, door.error)
+
+    async def _start(self, door: Door, visit: Visit) -> Response:
+        body, headers = await visit.json(), visit.headers
+        key = headers.get("idempotency-key")
+        sender = sender_of(self._gate, visit.caller, door.name, headers, key, body)
+        request, output = door.parse(body, headers)
+        return self.respond(await self._runs.start(request, sender), door, output)
+
+    async def _events(self, visit: Visit) -> Response:
+        # EventSource reconnects to the same URL, so its header is newer than the query.
+        cursor = visit.headers.get("last-event-id") or visit.request.query_params.get("after", "0")
+        try:
+            after = msgspec.convert(cursor, Cursor, strict=False)
+        except msgspec.ValidationError:
+            raise BadRequest("`after` and Last-Event-ID must be an event's seq.", "after") from None
+        subscription = await self._runs.subscribe(visit.caller, visit.id, after)
+        if subscription is None:
+            return Response(status_code=204)
+        return RunStream(
+            subscription, native.EventWriter(), native.error_body, self._settings.runs, resumed=True
+        )
+
+    async def _cancel(self, visit: Visit) -> Response:
+        await self._runs.cancel(visit.caller, visit.id)
+        return json_response({"id": visit.id})
+
+    async def _resolve(self, visit: Visit) -> Response:
+        resolution = checked(await visit.json(), Resolution)
+        await self._runs.resolve(visit.caller, visit.id, resolution)
+        return json_response({"id": visit.id, "call": resolution.call})
+
+    async def _run(self, visit: Visit) -> Response:
+        return json_response(await self._runs.describe(visit.caller, visit.id))
+
+    async def _delete_run(self, visit: Visit) -> Response:
+        await self._runs.delete(visit.caller, visit.id)
+        return Response(status_code=204)
+
+    async def _conversation(self, visit: Visit) -> Response:
+        store = self._services.store
+        return json_response(await conversations.describe(store, _account(visit), visit.id))
+
+    async def _delete_conversation(self, visit: Visit) -> Response:
+        await conversations.delete(self._services.store, _account(visit), visit.id)
+        return Response(status_code=204)
+
+    async def _listed_models(self, visit: Visit) -> list[Json]:
+        key = self._gate.upstream_key(visit.headers)
+        models = await relay.merged_models(self._services.router, self._settings, key)
+        return [model for model in models if visit.caller.may_use_model(model["id"])]
+
+    async def _models(self, visit: Visit) -> Response:
+        return json_response({"object": "list", "data": await self._listed_models(visit)})
+
+    async def _model(self, visit: Visit) -> Response:
+        for model in await self._listed_models(visit):
+            if model["id"] == visit.id:
+                return json_response(model)
+        raise NotFound("model", visit.id)
+
+    async def _embeddings(self, visit: Visit) -> Response:
+        services, caller, body = self._services, visit.caller, await visit.json()
+        check_model(caller, checked(body, EmbeddingsRequest).model)
+        key, id, answer = self._gate.upstream_key(visit.headers), new_run_id(), b""
+        if limited := quotas.is_limited(caller):
+            await quotas.admit(services.store, caller, id, services.node)
+        try:
+            async with WhileConnected(visit.request.receive):
+                answer = await relay.embeddings(services.router, self._settings, body, key)
+        finally:
+            if limited:
+                services.scribe.post(quotas.release(caller, id, relay.tokens_used(answer)))
+        return json_response(answer)
+
+    async def _tools(self, visit: Visit) -> Response:
+        tools = [
+            registered.function
+            | {"read_only": tool.read_only, "approval": tool.approval, "source": registered.source}
+            for registered in self._services.registry.tools.values()
+            if visit.caller.may_use_tool((tool := registered.tool).name)
+        ]
+        return json_response({"object": "list", "data": tools})
+
+    async def _mint(self, visit: Visit) -> Response:
+        wish = checked(await visit.json(), TokenRequest)
+        return json_response(await self._gate.mint(visit.caller, wish))
+
+    async def _health(self, visit: Visit) -> Response:
+        node = self._runs.node
+        status = (
+            "stopping" if node.draining else "store_unavailable" if node.store_problem else "ok"
+        )
+        return json_response({"status": status}, 200 if status == "ok" else 503)
+
+
+def _account(visit: Visit) -> str:
+    """With `?user=`, a key reaches the conversations of one of its end users."""
+    user = visit.request.query_params.get("user")
+    return (Caller(user, parent=visit.caller) if user else visit.caller).account

@@ -1,0 +1,32 @@
+"""Serves the playground's static files."""
+
+from pathlib import Path
+
+from starlette.responses import Response
+
+from gateway.doors.endpoint import Visit
+from gateway.errors import GatewayError
+
+_FOLDER = Path(__file__).parent.parent / "playground"
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-cache",
+}
+
+
+async def serve_file(visit: Visit) -> Response:
+    name = visit.request.path_params.get("name", "index.html")
+    for path in _FOLDER.iterdir():
+        if path.name == name and path.suffix in _TYPES:
+            return Response(path.read_bytes(), headers=_HEADERS, media_type=_TYPES[path.suffix])
+    raise GatewayError(404, "not_found", "The playground has no such file.")

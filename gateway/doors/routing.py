@@ -1,0 +1,53 @@
+"""Puts all the doors behind one ASGI callable."""
+
+from functools import partial
+from typing import NoReturn
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
+from starlette.types import Receive, Scope, Send
+
+from gateway.doors.auth import Gate
+from gateway.doors.endpoint import Endpoint, Visit
+from gateway.doors.http import HttpDoors
+from gateway.doors.playground import serve_file
+from gateway.doors.responses import SERVER_SEND
+from gateway.doors.websocket import WebSocketDoor
+from gateway.errors import GatewayError
+from gateway.runs.manager import Runs
+from gateway.runs.services import Services
+
+
+class Doors:
+    def __init__(self, services: Services, runs: Runs, gate: Gate) -> None:
+        settings = services.settings
+        public = partial(Endpoint, gate, settings.limits.body_bytes, public=True)
+        self.routes: list[BaseRoute] = [
+            *HttpDoors(services, runs, gate).routes(),
+            WebSocketRoute("/v1/ws", WebSocketDoor(settings, runs, gate)),
+            Route("/", public(serve_file), methods=["GET"]),
+            Route("/playground/{name}", public(serve_file), methods=["GET"]),
+        ]
+        self._gate = gate
+        self._router = Router([*self.routes, Route("/{rest:path}", public(self._no_route))], False)
+        self._cors = CORSMiddleware(
+            self._router,
+            allow_origin_regex=".*",  # only origins that the gate allows get this far
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            allow_credentials="*" not in settings.allowed_origins,
+            expose_headers=["x-run-id", "retry-after", "x-should-retry"],
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app: Router | CORSMiddleware = self._router
+        for name, value in scope["headers"]:
+            if name == b"origin" and self._gate.allows_origin(value.decode("latin-1")):
+                app, scope[SERVER_SEND] = self._cors, send
+        await app(scope, receive, send)
+
+    async def _no_route(self, visit: Visit) -> NoReturn:
+        request = visit.request
+        if any(route.matches(request.scope)[0].value for route in self.routes):
+            raise GatewayError(405, "method_not_allowed", f"{request.method} is not allowed here.")
+        raise GatewayError(404, "not_found", "No such route. OpenAI base URLs end in /v1.")

@@ -1,0 +1,67 @@
+"""What a model is asked. The Chat Completions shape is the common one that dialects map to."""
+
+from typing import Any
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    """One message of a history.
+
+    `chat` is what any upstream can be told. `native` is the same message as `dialect` wrote it,
+    with signatures, cache marks and all; it goes only to an upstream of that dialect and, where a
+    model wrote it, only to its `author`. `opaque` names a part that `chat` cannot express and that
+    the answer depends on: such a message is refused wherever `native` cannot go.
+    """
+
+    chat: Json
+    dialect: str = "chat"
+    native: list[Json] | None = None
+    author: str = ""
+    opaque: str | None = None
+    is_error: bool = False
+
+    @property
+    def role(self) -> str:
+        role: str = self.chat["role"]
+        return role
+
+    @property
+    def is_system(self) -> bool:
+        return self.chat["role"] in ("system", "developer")
+
+    @property
+    def calls(self) -> list[Json]:
+        return self.chat.get("tool_calls") or []
+
+    @property
+    def text(self) -> str:
+        content = self.chat.get("content") or ""
+        if isinstance(content, str):
+            return content
+        return "".join(part.get("text") or "" for part in content)
+
+
+class Prompt(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A client's request for an answer.
+
+    `instructions` come before `messages` but are not history. `tools` are the client's own and
+    `options` is every other field, both in the common shape. `native`, `headers` and `opaque` are
+    to the request what they are to a `Message`.
+    """
+
+    model: str = ""
+    instructions: list[Message] = []
+    messages: list[Message]
+    tools: list[Json] = []
+    options: Json = {}
+    dialect: str = "chat"
+    native: Json | None = None
+    headers: dict[str, str] = {}
+    opaque: str | None = None
+
+    @property
+    def tool_names(self) -> set[str]:
+        return {tool["function"]["name"] for tool in self.tools if tool.get("function")}

@@ -1,0 +1,127 @@
+"""Numbers a run's events, and passes them to its subscribers and to the store."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gateway.events import Event
+from gateway.runs.scribe import Draft
+
+if TYPE_CHECKING:
+    from gateway.runs.subscription import Subscription
+
+MAX_LAG_BYTES = 1024 * 1024
+"""When every subscriber is this far behind, the upstream is no longer read."""
+
+
+class Journal:
+    """Events gather with `add` and go out together with `publish`.
+
+    Only what is not yet stored or delivered is held in memory.
+    """
+
+    __slots__ = (
+        "_fresh",
+        "_gates",
+        "_resumed",
+        "accepted",
+        "draft",
+        "is_known",
+        "on_deserted",
+        "run",
+        "seq",
+        "subscribers",
+        "unhurried",
+    )
+
+    def __init__(self, run: str, draft: Draft | None, on_deserted: Callable[[], None]) -> None:
+        self.run = run
+        self.draft = draft
+        self.on_deserted: Callable[[], None] | None = on_deserted
+        self.seq = draft.saved if draft else 0
+        self.accepted = self.is_known = False
+        self.unhurried = True
+        self.subscribers: list[Subscription] = []
+        self._fresh: list[Event] = []
+        self._gates: tuple[int, ...] = ()
+        self._resumed: asyncio.Future[None] | None = None
+
+    def add(self, kind: Callable[..., Event], *fields: Any) -> Event:
+        self.seq += 1
+        event = kind(self.run, self.seq, *fields)
+        self._fresh.append(event)
+        if self.draft:
+            self.draft.events.append(event)
+        return event
+
+    def emit(self, kind: Callable[..., Event], *fields: Any) -> Event:
+        event = self.add(kind, *fields)
+        self.publish()
+        return event
+
+    def publish(self, size: int = 0) -> bool:
+        """Returns whether the run should wait for `caught_up` before it reads on."""
+        batch = self._fresh
+        if self._gates:
+            count = sum(event.seq < self._gates[0] for event in batch)
+            batch, self._fresh = batch[:count], batch[count:]
+        else:
+            self._fresh = []
+        if not batch:
+            return False
+        lagging = 0
+        for subscriber in self.subscribers:
+            lagging += subscriber.deliver(batch, size) > MAX_LAG_BYTES
+        return lagging > 0 and lagging == len(self.subscribers) and self.unhurried
+
+    def hold(self) -> int:
+        """Keep the events added from now on back until `release`: they must be stored first."""
+        self._gates += (self.seq + 1,)
+        return self.seq + 1
+
+    def release(self, gate: int) -> None:
+        self._gates = tuple(other for other in self._gates if other != gate)
+        self.publish()
+
+    def amend_last(self, event: Event) -> None:
+        """Replace an event that is still held and not stored."""
+        self._fresh[-1] = event
+        if self.draft and self.draft.events:
+            self.draft.events[-1] = event
+
+    def accept(self) -> None:
+        """An upstream has taken the request, so a failure is no longer an HTTP error."""
+        if not self.accepted:
+            self.accepted = True
+            for subscriber in self.subscribers:
+                subscriber.wake()
+
+    def attach(self, subscriber: "Subscription") -> tuple[int, list[Event]]:
+        """Returns how far the store has what was published, and the events after that."""
+        self.subscribers.append(subscriber)
+        self.resume()
+        published = self._fresh[0].seq - 1 if self._fresh else self.seq
+        if not self.draft:
+            return 0, []
+        unsaved = [event for event in self.draft.events if event.seq <= published]
+        return min(self.draft.saved, published), unsaved
+
+    def detach(self, subscriber: "Subscription") -> None:
+        self.subscribers.remove(subscriber)
+        self.resume()
+        if not self.subscribers and self.on_deserted:
+            self.on_deserted()
+
+    async def caught_up(self) -> None:
+        self._resumed = asyncio.get_running_loop().create_future()
+        await self._resumed
+
+    def resume(self) -> None:
+        if self._resumed and not self._resumed.done():
+            self._resumed.set_result(None)
+
+    def disown(self) -> None:
+        """Another node goes on with this run: subscribers must follow it in the store."""
+        self.on_deserted = None
+        for subscriber in list(self.subscribers):
+            subscriber.follow_store()

@@ -1,0 +1,149 @@
+"""All that a door can do with runs. It means the same on every door and every node."""
+
+import time
+from contextlib import closing, suppress
+
+import msgspec
+
+from gateway.callers import Caller
+from gateway.commands import Resolution, RunRequest, Sender
+from gateway.errors import BadRequest, GatewayError, NotFound
+from gateway.events import Done
+from gateway.messages import Json
+from gateway.runs.follower import Follower, Poller
+from gateway.runs.node import Node
+from gateway.runs.plan import Plan
+from gateway.runs.record import EXPIRED, Record, all_events
+from gateway.runs.services import Services
+from gateway.runs.starter import Starter
+from gateway.runs.subscription import Subscription
+from gateway.store.base import Change, Delete, Equals, Set
+
+
+class Runs:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._store = services.store
+        self.node = Node(services)
+        self._starter = Starter(services, self.node)
+        self._poller = Poller(services.store)
+
+    async def start(self, request: RunRequest, sender: Sender) -> Subscription:
+        run = await self._starter.prepare(request, sender)
+        if isinstance(run, str):
+            if run not in self.node.recorded:
+                await Record.load(self._store, run)
+            return self._subscription(run, 0)
+        subscription = Subscription(run.id, 0, run.journal, self._follower())
+        run.journal.publish()
+        self.node.begin(run, [])
+        return subscription
+
+    async def subscribe(self, caller: Caller, id: str, after: int) -> Subscription | None:
+        """`None` if the run has ended and nothing comes after `after`."""
+        if run := self.node.recorded.get(id):
+            _check_access(caller, run.plan)
+            if after > run.journal.seq:
+                raise BadRequest(f"The run has no event {after} yet.", "after")
+            if id in self.node.runs or after < run.journal.seq:
+                return self._subscription(id, after)
+            return None
+        last = (await self.record(caller, id)).last
+        return None if last is not None and after >= last else self._subscription(id, after)
+
+    def _subscription(self, id: str, after: int) -> Subscription:
+        run = self.node.recorded.get(id)
+        journal = run.journal if run and not run.has_left else None
+        return Subscription(id, after, journal, self._follower())
+
+    def _follower(self) -> Follower:
+        return Follower(self._store, self._poller, self.node)
+
+    async def record(self, caller: Caller, id: str) -> Record:
+        record = await Record.load(self._store, id)
+        _check_access(caller, record.plan())
+        return record
+
+    async def latest(self, caller: Caller, alias: str) -> Record | None:
+        [fields] = await self._store.get([f"alias:{caller.account}:{alias}"])
+        with suppress(NotFound):
+            return await self.record(caller, fields["run"].decode()) if fields else None
+        return None
+
+    async def describe(self, caller: Caller, id: str) -> Json:
+        record = await self.record(caller, id)
+        plan, answers = record.plan(), record.answers()
+        done, pending = None, []
+        if record.last is None:
+            pending = [p.event for call, p in record.requests().items() if call not in answers]
+        if (run := self.node.runs.get(id)) and record.last is None:
+            seq = run.journal.seq
+        else:
+            events = await all_events(self._store, id, (record.last or 1) - 1)
+            seq = events[-1].seq if events else 0
+            done = events[-1] if events and type(events[-1]) is Done else None
+        return {
+            "id": id,
+            "status": "done" if done else "waiting" if pending else "running",
+            "model": plan.model,
+            "conversation": plan.request.conversation,
+            "seq": seq,
+            "pending": [] if done else pending,
+            "done": done,
+        }
+
+    async def cancel(self, caller: Caller, id: str) -> None:
+        """Cancelling a run that has ended does nothing."""
+        if (run := self.node.runs.get(id)) and not run.has_left:
+            _check_access(caller, run.plan)
+            if not run.is_waiting:
+                run.stop("cancelled")
+                return
+        if (await self.record(caller, id)).last is None:
+            await self._command(id, "cancel", b"")
+
+    async def resolve(self, caller: Caller, id: str, resolution: Resolution) -> None:
+        record, call = await self.record(caller, id), resolution.call
+        if not (pending := record.requests().get(call)):
+            message = f"The run has no `tool_request` for the call {call!r}."
+            raise GatewayError(404, "call_not_found", message, param="call")
+        wanted, other = "approved", "content"
+        if pending.event.needs == "result":
+            wanted, other = other, wanted
+        elif not caller.approve:
+            raise GatewayError(403, "forbidden", "This caller may not approve or deny calls.")
+        is_denial = resolution.approved is False and resolution.content is None
+        if not is_denial and (
+            getattr(resolution, wanted) is None or getattr(resolution, other) is not None
+        ):
+            raise BadRequest(f"This call needs `{wanted}`, and not `{other}`.", wanted)
+
+        answer, field = record.fields.get(f"answer:{call}"), f"answer:{call}"
+        if answer == EXPIRED or (answer is None and pending.deadline <= time.time()):
+            raise GatewayError(409, "request_expired", "The request has expired.")
+        if answer is None and (record.last is not None or "cancel" in record.fields):
+            raise GatewayError(409, "run_ended", "The run has ended.")
+        if answer or not await self._command(id, field, msgspec.json.encode(resolution)):
+            raise GatewayError(409, "already_resolved", "The call has already been resolved.")
+
+    async def _command(self, id: str, field: str, value: bytes) -> bool:
+        """Write a field of an open run, unless it is already written, and see that it is heeded."""
+        key = f"run:{id}"
+        guards = [Equals(key, field, None), Equals(key, "last", None)]
+        [refusal] = await self._store.commit([Change([Set(key, field, value)], guards, sync=True)])
+        await self.node.notify(await Record.load(self._store, id))
+        return refusal is None
+
+    async def delete(self, caller: Caller, id: str) -> None:
+        """A run that is going is cancelled, and deleted once it has ended."""
+        await self.cancel(caller, id)
+        if subscription := await self.subscribe(caller, id, 0):
+            with closing(subscription):
+                while not subscription.ended:
+                    await subscription.next(1)
+        await self._store.commit([Change([Delete(f"run:{id}"), Delete(f"events:{id}")])])
+
+
+def _check_access(caller: Caller, plan: Plan) -> None:
+    if plan.request.drop_in or not caller.owns(plan.caller.account):
+        raise NotFound("run", plan.id)

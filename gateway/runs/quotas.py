@@ -1,0 +1,82 @@
+"""Callers' limits, counted in the store so that they hold across nodes.
+
+recent:ACCOUNT       the requests of the last minute, each with its time
+running:ACCOUNT      the runs that are going, each with its node
+spent:ACCOUNT:DAY    the tokens used on one UTC day
+"""
+
+import math
+import time
+from collections.abc import Iterator
+
+from gateway.callers import Caller, Quota
+from gateway.errors import GatewayError
+from gateway.settings import DAY
+from gateway.store.base import Add, Below, Change, Expire, Fewer, Guard, Set, Store, Unset, Write
+
+
+def _quotas(caller: Caller) -> Iterator[tuple[str, Quota]]:
+    for holder in (caller, caller.parent):
+        if holder and holder.quota:
+            yield holder.account, holder.quota
+
+
+def is_limited(caller: Caller) -> bool:
+    return bool(caller.quota or (caller.parent and caller.parent.quota))
+
+
+async def admit(store: Store, caller: Caller, run: str, node: str) -> None:
+    """Count a request, or refuse it with 429. Follow it with the writes of `release`."""
+    now = time.time()
+    guards: list[Guard] = []
+    writes: list[Write] = []
+    for account, quota in _quotas(caller):
+        if quota.tokens_per_day:
+            guards.append(
+                Below(f"spent:{account}:{now // DAY:.0f}", "tokens", quota.tokens_per_day)
+            )
+        if quota.requests_per_minute:
+            guards.append(Fewer(key := f"recent:{account}", quota.requests_per_minute))
+            writes += [Set(key, run, b"%f" % now), Expire(key, 60)]
+        if quota.concurrent_runs:
+            guards.append(Fewer(key := f"running:{account}", quota.concurrent_runs))
+            writes.append(Set(key, run, node.encode()))
+    # Counts are cleared of what has lapsed only when they stand in the way.
+    while refusal := (await store.commit([Change(writes, guards)]))[0]:
+        if isinstance(refusal, Below):
+            raise _exceeded(f"{refusal.limit} tokens a day", DAY - now % DAY)
+        assert isinstance(refusal, Fewer)
+        await store.commit([Change(await _lapsed(store, refusal, now))])
+
+
+async def _lapsed(store: Store, full: Fewer, now: float) -> list[Write]:
+    [counted] = await store.get([full.key])
+    if full.key.startswith("recent:"):
+        lapsed = [run for run, at in counted.items() if float(at) <= now - 60]
+        oldest = min(map(float, counted.values()), default=now)
+        error = _exceeded(f"{full.limit} requests a minute", oldest + 60 - now)
+    else:
+        live = await store.beat()
+        lapsed = [run for run, node in counted.items() if node.decode() not in live]
+        error = _exceeded(f"{full.limit} runs at once", 1)
+    if len(counted) - len(lapsed) >= full.limit:
+        raise error
+    return [Unset(full.key, run) for run in lapsed]
+
+
+def release(caller: Caller, run: str, tokens: int) -> list[Write]:
+    writes: list[Write] = []
+    for account, quota in _quotas(caller):
+        if quota.concurrent_runs:
+            writes.append(Unset(f"running:{account}", run))
+        if quota.tokens_per_day and tokens > 0:
+            key = f"spent:{account}:{time.time() // DAY:.0f}"
+            writes += [Add(key, "tokens", min(tokens, 2**40)), Expire(key, DAY)]
+    return writes
+
+
+def _exceeded(limit: str, wait: float) -> GatewayError:
+    message = f"This caller is at its limit of {limit}."
+    return GatewayError(
+        429, "rate_limit_exceeded", message, retry_after=str(max(math.ceil(wait), 1))
+    )

@@ -1,0 +1,73 @@
+"""Calls that wait on the client: for its approval, or for a result."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from gateway.commands import Resolution
+from gateway.events import Needs, ToolRequest
+from gateway.messages import Json
+from gateway.runs.record import EXPIRED, Pending, Record
+from gateway.store.base import Change, Equals, Set
+
+if TYPE_CHECKING:
+    from gateway.runs.run import Run
+
+
+class Requests:
+    """The store decides which answer counts, so that it is the same one on every node."""
+
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._open: dict[str, tuple[float, asyncio.Future[Resolution | None]]] = {}
+
+    @property
+    def is_waiting(self) -> bool:
+        return any(not answer.done() for _, answer in self._open.values())
+
+    @property
+    def deadline(self) -> float:
+        return min(deadline for deadline, answer in self._open.values() if not answer.done())
+
+    def was_sent(self, call: str) -> bool:
+        return call in self._open
+
+    def expect(self, call: str, deadline: float | None = None) -> None:
+        deadline = deadline or time.time() + self._run.services.settings.runs.request_timeout
+        self._open[call] = deadline, asyncio.get_running_loop().create_future()
+
+    async def send(self, calls: Sequence[tuple[str, str, Json, Needs]]) -> None:
+        """Stores all that is needed to go on after a restart, and then tells the client."""
+        run = self._run
+        key = f"run:{run.id}"
+        writes = [Set(key, "plan", msgspec.json.encode(run.plan))]
+        gate = run.journal.hold()
+        for call in calls:
+            event = run.journal.add(ToolRequest, *call)
+            assert isinstance(event, ToolRequest)
+            pending = Pending(event, self._open[event.call][0])
+            writes.append(Set(key, f"request:{event.call}", msgspec.json.encode(pending)))
+        try:
+            await run.barrier(writes)
+        finally:
+            run.journal.release(gate)
+
+    def take(self, answers: Mapping[str, Resolution | None]) -> None:
+        for call, resolution in answers.items():
+            if call in self._open and not (answer := self._open[call][1]).done():
+                answer.set_result(resolution)
+        self._run.mind_subscribers()
+
+    async def answer(self, call: str) -> Resolution | None:
+        """`None` if the request expired."""
+        deadline, answer = self._open[call]
+        if not answer.done():
+            await asyncio.wait([answer], timeout=deadline - time.time())
+        if not answer.done():
+            store, key, field = self._run.services.store, f"run:{self._run.id}", f"answer:{call}"
+            await store.commit([Change([Set(key, field, EXPIRED)], [Equals(key, field, None)])])
+            self.take((await Record.load(store, self._run.id)).answers())
+        return answer.result()

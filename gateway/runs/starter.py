@@ -1,0 +1,134 @@
+"""Admits a request, and starts its run or joins the one that it repeats."""
+
+import hashlib
+from asyncio import CancelledError
+
+from gateway import transcript
+from gateway.callers import Caller
+from gateway.commands import RunRequest, Sender
+from gateway.errors import BadRequest, GatewayError, StoreError
+from gateway.events import Start
+from gateway.messages import Message
+from gateway.runs import bookkeeping, conversations, quotas, remembered
+from gateway.runs.node import Node
+from gateway.runs.plan import Plan, new_run_id
+from gateway.runs.run import Run
+from gateway.runs.scribe import Draft, Refused
+from gateway.runs.services import Services
+from gateway.tools.registry import Toolset
+
+
+class Starter:
+    def __init__(self, services: Services, node: Node) -> None:
+        self._services = services
+        self._store = services.store
+        self._node = node
+
+    async def prepare(self, request: RunRequest, sender: Sender) -> Run | str:
+        """A run that is ready to begin, or the id of the one with the same idempotency key."""
+        services, caller = self._services, sender.caller
+        model = request.prompt.model or services.settings.model
+        check_model(caller, model)
+        tools = services.registry.select(request, caller)
+        self._check(request, caller, tools)
+        key = None
+        if sender.idempotency_key:
+            digest = hashlib.sha256(f"{caller.account}:{sender.idempotency_key}".encode())
+            key = f"idempotency:{digest.hexdigest()}"
+            if earlier := await self._earlier_run(key, sender):
+                return earlier
+
+        history, size = await self._history(request, caller, tools)
+        plan = Plan(
+            id=new_run_id(),
+            caller=caller,
+            door=sender.door,
+            model=model,
+            request=request,
+            history=history,
+            conversation_size=size,
+            idempotency=key,
+        )
+        try:
+            return await self._open(plan, sender, tools)
+        except GatewayError:  # a twin may have taken the conversation, the quota or the key
+            if key and (earlier := await self._earlier_run(key, sender)):
+                return earlier
+            raise
+
+    def _check(self, request: RunRequest, caller: Caller, tools: Toolset) -> None:
+        prompt, most = request.prompt, self._services.settings.max_rounds
+        if request.max_rounds and request.max_rounds > most:
+            raise BadRequest(f"`max_rounds` is at most {most} on this gateway.", "max_rounds")
+        if tools and (prompt.options.get("n") or 1) > 1:
+            raise BadRequest("`n` above 1 needs `server_tools: []`: tools follow one choice.", "n")
+        if not caller.trusted and any(
+            message.role not in ("user", "assistant") or message.calls
+            for message in (*prompt.instructions, *prompt.messages)
+        ):
+            message = "This token may not send system messages, tool calls or tool results."
+            raise GatewayError(403, "forbidden", message, param="messages")
+        if request.conversation and (call := transcript.unpaired_call(prompt.messages)):
+            raise BadRequest(f"Tool call {call!r} and its result must come together.", "messages")
+
+    async def _earlier_run(self, key: str, sender: Sender) -> str | None:
+        [fields] = await self._store.get([key])
+        if fields and fields["request"].decode() != sender.fingerprint:
+            message = "This Idempotency-Key was already used with a different request."
+            raise GatewayError(422, "idempotency_key_reused", message)
+        return fields["run"].decode() if fields else None
+
+    async def _history(
+        self, request: RunRequest, caller: Caller, tools: Toolset
+    ) -> tuple[list[Message], int]:
+        store, messages = self._store, request.prompt.messages
+        if request.conversation:
+            budget = self._services.settings.runs.history_chars
+            name = request.conversation
+            return await conversations.recent(store, caller.account, name, messages, budget)
+        if request.remember and len(messages) > 1:
+            try:
+                messages = await remembered.restore(
+                    store, caller.account, request.prompt, request.previous
+                )
+            except StoreError:
+                if tools:  # without the results, the model might call a tool a second time
+                    raise
+        if request.previous:
+            earlier = await remembered.kept(store, caller.account, request.previous)
+            messages = transcript.in_call_order(earlier + messages)
+        return messages, 0
+
+    async def _open(self, plan: Plan, sender: Sender, tools: Toolset) -> Run:
+        services, request = self._services, plan.request
+        if self._node.draining:
+            raise GatewayError(503, "shutting_down", "The gateway is stopping.", retry_after="1")
+        is_recorded = request.interactive or request.conversation or plan.idempotency
+        draft = Draft(f"events:{plan.id}") if is_recorded else None
+        run = Run(services, plan, sender, tools, draft)
+        run.journal.add(Start, plan.model, request.ref)
+        self._node.hold(run)
+        try:
+            if quotas.is_limited(plan.caller):
+                await quotas.admit(self._store, plan.caller, plan.id, services.node)
+            if draft:
+                opening = bookkeeping.opening(services, plan, sender.fingerprint)
+                draft.writes, draft.guards = list(opening.writes), list(opening.guards)
+                await services.scribe.save(draft)
+                draft.guards = [bookkeeping.held_by(plan.id, services.node)]
+        except BaseException as error:
+            if draft:
+                services.scribe.failed.pop(draft, None)
+            self._node.drop(run)
+            self._node.may_have_strays |= isinstance(error, StoreError | CancelledError)
+            services.scribe.post(quotas.release(plan.caller, plan.id, 0))
+            if isinstance(error, Refused):
+                raise conversations.busy(request.conversation or "") from None
+            raise
+        return run
+
+
+def check_model(caller: Caller, model: str) -> None:
+    if not caller.may_use_model(model):
+        message = f"This caller may not use the model {model!r}."
+        raise GatewayError(403, "model_not_allowed", message, param="model")

@@ -1,0 +1,126 @@
+"""One reader's place in one run's events, wherever the run is."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Sequence
+
+from gateway.events import Done, Event
+from gateway.runs.journal import Journal
+
+_BATCH = 1000
+
+StoredEvents = Callable[[str, int, float], Awaitable[list[Event]]]
+"""A run's next stored events after a number, waiting up to so many seconds for some."""
+
+
+class Subscription:
+    """Events come from the store up to where the journal still has them, and live from there.
+
+    While its reader waits in `next`, new events are first offered to `shortcut`. If that takes
+    them, no task has to be woken; this is how a token normally reaches the socket.
+    """
+
+    __slots__ = (
+        "_backlog",
+        "_journal",
+        "_lag",
+        "_live_after",
+        "_stored",
+        "_waiter",
+        "cursor",
+        "ended",
+        "run",
+        "shortcut",
+    )
+
+    def __init__(self, run: str, after: int, journal: Journal | None, stored: StoredEvents) -> None:
+        self.run = run
+        self.cursor = after
+        self.ended = False
+        self.shortcut: Callable[[Sequence[Event]], bool] | None = None
+        self._journal = journal
+        self._stored = stored
+        self._waiter: asyncio.Future[None] | None = None
+        self._lag = 0
+        self._live_after: float = math.inf
+        self._backlog: list[Event] = []
+        if journal:
+            self._live_after, unsaved = journal.attach(self)
+            self._backlog = [event for event in unsaved if event.seq > after]
+
+    @property
+    def accepted(self) -> bool:
+        return self._journal is None or self._journal.accepted
+
+    def introduce(self) -> None:
+        """The client is being told the run's id, so from now on it can come back."""
+        if self._journal:
+            self._journal.is_known = True
+
+    async def opening(self, timeout: float) -> Done | None:
+        """Wait until an upstream accepts. Returns the run's end if that comes instead."""
+        if not (self.accepted or self._final()):
+            await self._wait(timeout)
+        return None if self.accepted else self._final()
+
+    async def next(self, timeout: float) -> list[Event]:
+        """The next events; none if `timeout` passes first. `ended` is set after the last."""
+        if self.cursor < self._live_after:
+            batch = await self._stored(self.run, self.cursor, timeout)
+            batch = [event for event in batch if event.seq <= self._live_after]
+        else:
+            if not self._backlog:
+                await self._wait(timeout)
+            elif len(self._backlog) > _BATCH:
+                await asyncio.sleep(0)  # let other streams have their turn
+            batch = self._backlog[:_BATCH]
+            del self._backlog[:_BATCH]
+            if self._lag and not self._backlog and self._journal:
+                self._lag = 0
+                self._journal.resume()
+        if batch:
+            self.cursor = batch[-1].seq
+            self.ended |= type(batch[-1]) is Done
+        return batch
+
+    def deliver(self, batch: list[Event], size: int) -> int:
+        """Returns how many upstream bytes this reader is behind."""
+        last = batch[-1]
+        if self._waiter and self.shortcut and type(last) is not Done and self.shortcut(batch):
+            self.cursor = last.seq
+            return 0
+        self._backlog += batch
+        self._lag += size
+        self.wake()
+        return self._lag
+
+    def wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter and not waiter.done():
+            waiter.set_result(None)
+
+    def follow_store(self) -> None:
+        self.close()
+        self._live_after = math.inf
+        self.wake()
+
+    def close(self) -> None:
+        journal, self._journal = self._journal, None
+        self.shortcut = None
+        self._backlog = []
+        if journal:
+            journal.detach(self)
+
+    def _final(self) -> Done | None:
+        last = self._backlog[-1] if self._backlog else None
+        return last if type(last) is Done else None
+
+    async def _wait(self, timeout: float) -> None:
+        loop = asyncio.get_running_loop()
+        self._waiter = waiter = loop.create_future()
+        timer = loop.call_later(timeout, self.wake)
+        try:
+            await waiter
+        finally:
+            self._waiter = None
+            timer.cancel()

@@ -1,0 +1,153 @@
+"""HTTP to one upstream."""
+
+import asyncio
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from gateway.dialects import UPSTREAMS
+from gateway.dialects.base import reported_error
+from gateway.errors import UpstreamError
+from gateway.redaction import public_url
+from gateway.settings import UpstreamSettings
+from gateway.version import __version__
+
+NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, OSError)
+
+_TIMEOUTS = {"timeout": {"connect": 10}}
+_ERROR_BYTES = 64 * 1024
+_ADVICE = {
+    401: "Check its key (LLM_API_KEY or api_key).",
+    403: "Check that its key (LLM_API_KEY or api_key) may use this model.",
+    404: "Check the model's name (LLM_MODEL), and that the base URL ends in /v1.",
+    429: "Wait and try again, or check the account's limits.",
+}
+
+
+class Connection:
+    """Requests go straight to the httpx transport: the client above it would add only cookies,
+    redirects and a log line with the URL, none of which a model call should have.
+    """
+
+    def __init__(
+        self, name: str, settings: UpstreamSettings, transport: httpx.AsyncBaseTransport | None
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self.dialect = UPSTREAMS[settings.dialect]
+        self.cooling_until = 0.0
+        self._base = httpx.URL(settings.base_url).copy_merge_params(settings.query)
+        self._transport = transport or _pooled_transport(self._base)
+        self._urls: dict[str, httpx.URL] = {}
+        self._headers = {name.lower(): value for name, value in settings.headers.items()}
+
+    def __str__(self) -> str:
+        return f"Upstream {self.name!r} ({public_url(self.settings.base_url)})"
+
+    async def open(
+        self,
+        path: str,
+        body: bytes | None,
+        client_key: str | None = None,
+        headers: Mapping[str, str] = {},
+    ) -> httpx.AsyncByteStream:
+        """The body of a successful response, which the caller closes."""
+        key = (self.settings.forward_key and client_key) or self.settings.api_key
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            self._urls.get(path) or self._urls.setdefault(path, self._url(path)),
+            content=body,
+            headers={
+                "content-type": "application/json",
+                "accept-encoding": "identity",
+                "user-agent": f"streaming-tool-gateway/{__version__}",
+                **self.dialect.headers(key),
+                **headers,
+                **self._headers,
+            },
+            extensions=_TIMEOUTS,
+        )
+        try:
+            response = await self._transport.handle_async_request(request)
+        except NETWORK_ERRORS as error:
+            raise UpstreamError(
+                f"No connection: {error or type(error).__name__}. Check that it is running, "
+                "and its address (LLM_BASE_URL or base_url).",
+                code="upstream_unreachable",
+                transient=True,
+            ) from None
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        if response.is_success:
+            return response.stream
+        raise await _refusal(response, response.stream)
+
+    async def fetch(
+        self, path: str, body: bytes | None, client_key: str | None, *, limit: int, timeout: float
+    ) -> bytes:
+        """A whole response."""
+        try:
+            async with asyncio.timeout(timeout):
+                content = await _read(await self.open(path, body, client_key), limit)
+        except TimeoutError:
+            raise UpstreamError(f"No answer in {timeout:g} s.", 504, "upstream_timeout") from None
+        except NETWORK_ERRORS as error:
+            raise broken_off(error) from None
+        if len(content) > limit:
+            raise UpstreamError(f"The answer is over {limit} bytes.", code="upstream_too_large")
+        return content
+
+    def _url(self, path: str) -> httpx.URL:
+        return self._base.copy_with(path=self._base.path.rstrip("/") + path)
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+
+def broken_off(error: Exception) -> UpstreamError:
+    message = f"The connection broke before the answer was complete ({type(error).__name__})."
+    return UpstreamError(message, code="upstream_disconnected", transient=True)
+
+
+def _pooled_transport(url: httpx.URL) -> httpx.AsyncBaseTransport:
+    """httpx's own pool costs several times more per request and per token than aiohttp's."""
+    tls = httpx.create_ssl_context() if url.scheme == "https" else False
+
+    def session() -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls or True),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=64 * 1024,
+        )
+
+    direct = url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host)
+    proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+    return AiohttpTransport(client=session, verify=tls, proxy=httpx.Proxy(proxy) if proxy else None)
+
+
+async def _read(stream: httpx.AsyncByteStream, limit: int) -> bytes:
+    """Stops once past `limit`."""
+    content = bytearray()
+    chunks: AsyncIterator[bytes] = aiter(stream)
+    async with aclosing(stream):
+        while len(content) <= limit and (chunk := await anext(chunks, None)) is not None:
+            content += chunk
+    return bytes(content)
+
+
+async def _refusal(response: httpx.Response, stream: httpx.AsyncByteStream) -> UpstreamError:
+    try:
+        async with asyncio.timeout(5):
+            body = await _read(stream, _ERROR_BYTES)
+    except NETWORK_ERRORS:
+        body = b""
+    status, wait = response.status_code, response.headers.get("retry-after", "")
+    if not wait and (ms := response.headers.get("retry-after-ms", "")).isdecimal():
+        wait = f"{int(ms[:12]) / 1000:g}"
+    usable = wait.isascii() and wait.isprintable()
+    error = reported_error(body, status, wait if wait and usable else None)
+    advice = _ADVICE.get(404 if response.is_redirect else status, "")
+    return error.reworded(f"HTTP {status}: {error} {advice}".rstrip())

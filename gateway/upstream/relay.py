@@ -1,0 +1,82 @@
+"""The upstream calls that involve no run: listing models, and embeddings."""
+
+import asyncio
+
+import msgspec
+
+from gateway.errors import UpstreamError
+from gateway.messages import Json
+from gateway.settings import Settings
+from gateway.upstream.connection import Connection
+from gateway.upstream.router import Attempts, Router, Target
+
+
+class _Listing(msgspec.Struct):
+    data: list[Json] | None
+
+
+async def models_of(connection: Connection, settings: Settings, key: str | None) -> list[Json]:
+    timeout = min(connection.settings.timeout, 5)
+    limit = settings.limits.event_bytes
+    body = await connection.fetch("/models", None, key, limit=limit, timeout=timeout)
+    try:
+        listed = msgspec.json.decode(body, type=_Listing).data or []
+    except msgspec.DecodeError:
+        raise UpstreamError("Its answer is not a list of models. Check its base URL.") from None
+    return [model for model in listed if isinstance(model.get("id"), str)]
+
+
+async def merged_models(router: Router, settings: Settings, key: str | None) -> list[Json]:
+    """Each model under the upstream that would be asked for it, the default model first."""
+
+    async def listed(connection: Connection) -> list[Json] | UpstreamError:
+        try:
+            return await models_of(connection, settings, key)
+        except UpstreamError as error:
+            return router.explain(error, Target(connection, ""), key)
+
+    connections = list(router.connections.values())
+    listings = await asyncio.gather(*map(listed, connections))
+    patterns = [pattern for c in connections for pattern in c.settings.models]
+    models: dict[str, Json] = {
+        name: {"id": name, "owned_by": router.first_choice(name).connection.name}
+        for name in (*settings.aliases, *(p for p in patterns if not set(p) & set("*?[")))
+    }
+    for connection, listing in zip(connections, listings, strict=True):
+        for model in listing if isinstance(listing, list) else ():
+            if router.first_choice(model["id"]).connection is connection:
+                models[model["id"]] = {"owned_by": connection.name} | model
+    if not models and isinstance(failure := listings[0], UpstreamError):
+        raise failure
+    ordered = sorted(models.values(), key=lambda model: model["id"] != settings.model)
+    return [{"object": "model", "created": 0} | model for model in ordered]
+
+
+async def embeddings(router: Router, settings: Settings, body: Json, key: str | None) -> bytes:
+    """Never from a fallback: another model's vectors would not be comparable."""
+    first = router.first_choice(body["model"])
+    request = msgspec.json.encode(body | {"model": first.model})
+    limit, timeout = settings.limits.reply_bytes, first.connection.settings.timeout
+    attempts = Attempts(router, [first], key)
+    while True:
+        try:
+            return await first.connection.fetch(
+                "/embeddings", request, key, limit=limit, timeout=timeout
+            )
+        except UpstreamError as error:
+            await attempts.failed(error, repeatable=True)
+
+
+class _Counted(msgspec.Struct):
+    total_tokens: int = 0
+
+
+class _Embeddings(msgspec.Struct):
+    usage: _Counted
+
+
+def tokens_used(answer: bytes) -> int:
+    try:
+        return msgspec.json.decode(answer, type=_Embeddings).usage.total_tokens
+    except msgspec.DecodeError:
+        return 0

@@ -1,0 +1,138 @@
+"""Chooses the upstream for a model, and tries again or elsewhere when it fails."""
+
+import asyncio
+import logging
+import random
+import time
+from email.utils import parsedate_to_datetime
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import httpx
+
+from gateway.errors import GatewayError, UpstreamError
+from gateway.redaction import Redactor
+from gateway.settings import Settings
+from gateway.upstream.connection import Connection
+
+log = logging.getLogger("gateway")
+
+_FIRST_BACKOFF = 0.25
+_REQUEST_AT_FAULT = (400, 413, 422)
+
+
+class Target(NamedTuple):
+    connection: Connection
+    model: str
+    is_fallback: bool = False
+
+
+class Router:
+    def __init__(
+        self, settings: Settings, redact: Redactor, transport: httpx.AsyncBaseTransport | None
+    ) -> None:
+        self._aliases = settings.aliases
+        self.redact = redact
+        self.connections = {
+            name: Connection(name, upstream, transport)
+            for name, upstream in settings.upstreams.items()
+        }
+        self._patterns = [
+            (pattern, connection)
+            for connection in self.connections.values()
+            for pattern in connection.settings.models
+        ]
+        self._default = next(c for c in self.connections.values() if not c.settings.models)
+
+    def first_choice(self, model: str) -> Target:
+        model = self._aliases.get(model, model)
+        for pattern, connection in self._patterns:
+            if fnmatchcase(model, pattern):
+                return Target(connection, model)
+        return Target(self._default, model)
+
+    def targets(self, model: str) -> list[Target]:
+        """In the order to try them: one that is cooling down is the last resort."""
+        first = self.first_choice(model)
+        if not (fallbacks := first.connection.settings.fallbacks):
+            return [first]
+        others = [
+            Target(self.connections[f.upstream], f.model or first.model, True) for f in fallbacks
+        ]
+        now = time.monotonic()
+        return sorted([first, *others], key=lambda target: target.connection.cooling_until > now)
+
+    def explain(self, error: UpstreamError, target: Target, key: str | None) -> UpstreamError:
+        return error.reworded(self.redact(f"{target.connection}: {error}", key))
+
+    async def close(self) -> None:
+        for connection in self.connections.values():
+            await connection.close()
+
+
+class Attempts:
+    """The tries at one call: ask `target`, and report to `failed` until that raises."""
+
+    __slots__ = ("_client_key", "_first_error", "_router", "_targets", "_tries")
+
+    def __init__(self, router: Router, targets: list[Target], client_key: str | None) -> None:
+        self._router = router
+        self._targets = targets
+        self._client_key = client_key
+        self._tries = 0
+        self._first_error: UpstreamError | None = None
+
+    @property
+    def target(self) -> Target:
+        return self._targets[0]
+
+    async def failed(self, error: GatewayError, *, repeatable: bool) -> None:
+        """`repeatable` says that nothing of this try has reached the client or been started."""
+        target = self.target
+        request_at_fault = error.failure.status in _REQUEST_AT_FAULT
+        if isinstance(error, UpstreamError):
+            self._router.explain(error, target, self._client_key)
+            wait = self._wait_before_retry(error, target) if repeatable else None
+            if wait is not None:
+                self._tries += 1
+                await asyncio.sleep(wait)
+                return
+            if not request_at_fault:
+                self._first_error = self._first_error or error
+                self._cool_down(error, target)
+        # A request that one stand-in refuses may still suit the next.
+        if not repeatable or (request_at_fault and not target.is_fallback):
+            raise error
+        self._tries = 0
+        del self._targets[0]
+        if not self._targets:
+            raise self._first_error or error
+        log.warning("%s gave %d; trying a fallback", target.connection, error.failure.status)
+
+    def _wait_before_retry(self, error: UpstreamError, target: Target) -> float | None:
+        settings = target.connection.settings
+        if not error.transient or self._tries >= settings.retries:
+            return None
+        wait = _seconds(error.failure.retry_after)
+        if wait is None:
+            backoff: float = _FIRST_BACKOFF * 2**self._tries * random.uniform(0.5, 1)
+            return min(backoff, settings.max_retry_wait)
+        return wait if wait <= settings.max_retry_wait else None
+
+    def _cool_down(self, error: UpstreamError, target: Target) -> None:
+        connection, status = target.connection, error.failure.status
+        own_limit = connection.settings.forward_key and self._client_key
+        if status >= 500 or (status == 429 and not own_limit):
+            connection.cooling_until = time.monotonic() + connection.settings.cooldown
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    if retry_after is None:
+        return None
+    try:
+        return max(float(retry_after), 0)
+    except ValueError:
+        try:
+            return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
+        except ValueError:
+            return None
