@@ -16,7 +16,9 @@ class Recording:
         self.calls = self.expected["tool_calls"]
         self.invalid = self.expected["invalid_calls"]
         self.names = sorted({call["name"] for call in self.calls + self.invalid})
-        self.is_cut = self.expected.get("finish") in CUT_SHORT or b'reason":"length"' in self.body
+        self.is_cut = (
+            self.expected.get("finish") in CUT_SHORT or b'"finish_reason":"length"' in self.body
+        )
 
     def reply(self):
         match self.expected.get("serve"):

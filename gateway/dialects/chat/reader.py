@@ -19,6 +19,7 @@ class _PlainDelta(Struct, gc=False):
     reasoning: str | None = None
     refusal: None = None
     tool_calls: tuple[()] | None = None
+    annotations: tuple[()] | None = None
     function_call: None = None
     reasoning_details: None = None
     extra_content: None = None

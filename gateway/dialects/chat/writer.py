@@ -36,6 +36,7 @@ class _Chunks:
         # Fields from chunks with nothing to say wait for the last chunk.
         self._late: Json = {}
         self._late_in_choice: Json = {}
+        self._annotations: list[object] = []  # SDKs cannot join them across chunks
 
     def of(self, event: Event) -> list[Json]:
         if type(event) is Frame:
@@ -69,6 +70,9 @@ class _Chunks:
         if not self.opened:
             self.envelope |= {name: chunk[name] for name in _ENVELOPE if chunk.get(name)}
         choices = chunk["choices"]
+        for choice in choices:
+            if not choice.get("index") and isinstance(choice["delta"].get("annotations"), list):
+                self._annotations += choice["delta"].pop("annotations")
         if not any(_says_something(choice) for choice in choices):
             self._late |= {name: value for name, value in chunk.items() if value}
             for choice in choices:
@@ -112,7 +116,9 @@ class _Chunks:
         owed = done.refusal and not self._forwarded_refusal
         chunks = [self.chunk({"refusal": done.refusal})] if owed else []
         finish = {"stop": self._call_finish or "stop", "max_rounds": "length"}
-        last = self._late | self.chunk({})
+        last = self._late | self.chunk(
+            {"annotations": self._annotations} if self._annotations else {}
+        )
         last["choices"] = [self._late_in_choice | last["choices"][0]]
         last["choices"][0]["finish_reason"] = finish.get(done.reason, done.reason)
         return [*chunks, last]
