@@ -9,6 +9,7 @@ import msgspec
 from gateway.errors import ConfigError
 from gateway.tools.base import Tool, ToolContext, ToolError
 from gateway.tools.names import check_name
+from gateway.tools.registry import Schema
 from gateway.tools.settings import HttpToolSettings
 from gateway.tools.web import Web
 
@@ -16,8 +17,9 @@ from gateway.tools.web import Web
 def http_tool(name: str, settings: HttpToolSettings, web: Web, max_chars: int) -> Tool:
     try:
         check_name(name)
+        Schema(settings.parameters)
     except ValueError as error:
-        raise ConfigError(f"tools.http: {error}") from error
+        raise ConfigError(f"tools.http.{name}: {str(error).splitlines()[0]}") from error
     if settings.parameters.get("type", "object") != "object":
         raise ConfigError(f'tools.http.{name}.parameters must have type = "object".')
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from gateway.errors import ConfigError
 from gateway.tools.base import Tool, ToolSource
 from gateway.tools.function import as_tool
@@ -62,7 +64,8 @@ def build_sources(
         names = Names(tool.name for source in fixed for tool in source.tools)
         previous = None
         for name, server in servers.items():
-            previous = McpSource(name, server, names, after=previous)
+            timed = replace(server, timeout=server.timeout or settings.timeout)
+            previous = McpSource(name, timed, names, after=previous)
             sources.append(previous)
     return sources, named
 

@@ -68,7 +68,7 @@ class Web:
 
     async def close(self) -> None:
         if client := self._client:
-            self._client = None
+            self._client, self._opening = None, asyncio.Lock()
             await client.aclose()
 
 

@@ -14,6 +14,7 @@ from gateway.tools.base import ToolContext
 from gateway.tools.settings import McpSettings, ToolSettings
 from gateway.tools.sources import build_sources
 
+SERVER = str(Path(__file__).with_name("mcp_server.py"))
 FILESYSTEM_SERVER = Path(__file__).parents[1] / "node/node_modules/.bin/mcp-server-filesystem"
 needs_node = pytest.mark.skipif(
     not (FILESYSTEM_SERVER.exists() and shutil.which("node")),

@@ -4,7 +4,6 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import psutil
 import pytest
@@ -14,6 +13,7 @@ from gateway.tools.base import ToolError
 from gateway.tools.function import tool
 from tests.tools.driver import (
     FILESYSTEM_SERVER,
+    SERVER,
     answering,
     context,
     needs_node,
@@ -21,7 +21,6 @@ from tests.tools.driver import (
     toolbox,
 )
 
-SERVER = str(Path(__file__).with_name("mcp_server.py"))
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
@@ -78,7 +77,6 @@ async def box(server):
 async def test_every_page_is_listed_under_legal_names(box):
     assert box.sources[0].problem is None
     assert box.tools.keys() >= {"text_echo", "fail", "charge_and_die"}
-    assert "broken" not in box.tools
     assert box.tools["text_echo"].description == "Say it back."
     assert await box.call("text_echo", text="你好") == "你好"
 

@@ -73,6 +73,7 @@ def test_notes_say_how_to_turn_on_what_is_off():
         ({"search": {"backend": "searxng"}}, "SEARXNG_URL"),
         ({"http": {"look up": HTTP}}, "'look up' must be"),
         ({"http": {"a": HTTP | {"parameters": {"type": "string"}}}}, "tools.http.a.parameters"),
+        ({"http": {"a": HTTP | {"parameters": {"required": "x"}}}}, 'tools.http.a: "x" is not'),
         ({"http": {"a": HTTP | {"url": "example.com"}}}, "must start with http"),
         ({"http": {"a": HTTP | {"headers": {"Key": "k\n"}}}}, "'Key' must be one line"),
         ({"http": {"a": HTTP | {"headers": {"Key": "Bearer "}}}}, "no outer spaces"),

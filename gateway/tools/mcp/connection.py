@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -18,7 +17,7 @@ from gateway.version import __version__
 logger = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
-_CONNECT_TIMEOUT = 120.0  # `npx` and `uvx` may first have to download the server
+_PATIENCE = 120.0  # `npx` and `uvx` may first have to download the server
 _POLL_INTERVAL = 30.0  # finds a server that went away, or changed its tools, without a word
 _MAX_PAGES = 1000
 
@@ -32,12 +31,12 @@ class Connection:
         self.problem: str | None = "it has not answered yet"
         self._name, self._settings, self._listed = name, settings, listed
         self._client: Client | None = None
-        self._attempted = asyncio.Event()
-        self._wanted = asyncio.Event()
-        self._stale = asyncio.Event()
         self._supervisor: tuple[asyncio.Task[None], anyio.CancelScope] | None = None
 
     def open(self) -> None:
+        self._attempted = asyncio.Event()
+        self._wanted = asyncio.Event()
+        self._stale = asyncio.Event()
         # Task.cancel() would break through the SDK's clean-up and leave the process running.
         scope = anyio.CancelScope()
         self._supervisor = asyncio.create_task(self._supervise(scope), name=self._name), scope
@@ -100,14 +99,16 @@ class Connection:
             cache=None,
             validate_tool_results=False,  # the call has happened, and the model should hear of it
         )
-        with anyio.fail_after(max(_CONNECT_TIMEOUT, self._settings.start_timeout)) as connecting:
+        # A server may answer nothing else for as long as one call takes.
+        patience = max(_PATIENCE, self._settings.start_timeout, self._settings.timeout or 0)
+        with anyio.fail_after(patience) as silence:
             async with client, anyio.create_task_group() as tasks:
                 tasks.start_soon(self._listen, client)
                 try:
                     while True:
                         self._stale.clear()
                         self._listed(await _list_tools(client))
-                        connecting.deadline = math.inf
+                        silence.deadline = anyio.current_time() + _POLL_INTERVAL + patience
                         self._client, self.problem = client, None
                         self._settle()
                         with anyio.move_on_after(_POLL_INTERVAL):

@@ -1,14 +1,12 @@
 """One MCP server as a source of tools."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
 import httpx2
-import jsonschema_rs
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
@@ -18,8 +16,6 @@ from gateway.tools.mcp.results import result_text
 from gateway.tools.mcp.transport import Refused
 from gateway.tools.names import Names
 from gateway.tools.settings import McpSettings
-
-logger = logging.getLogger(__name__)
 
 
 class McpSource:
@@ -54,6 +50,7 @@ class McpSource:
 
     async def close(self) -> None:
         await self._connection.close()
+        self._changed, self._started = None, asyncio.Event()
 
     def _on_listing(self, listing: list[types.Tool]) -> None:
         if listing != self._listing:
@@ -63,21 +60,13 @@ class McpSource:
                 self._changed()
 
     def _offered(self) -> list[Tool]:
-        listed = {tool.name: tool for tool in self._listing if self._is_usable(tool)}
+        listed = {tool.name: tool for tool in self._listing if self._is_allowed(tool.name)}
         names = self._names.assign(self._server, listed)
         return [self._tool(names[tool.name], tool) for tool in listed.values()]
 
-    def _is_usable(self, tool: types.Tool) -> bool:
+    def _is_allowed(self, name: str) -> bool:
         allow = self._settings.allow
-        if allow is not None and not any(fnmatchcase(tool.name, pattern) for pattern in allow):
-            return False
-        try:
-            jsonschema_rs.validator_for(tool.input_schema, offline=True)
-        except ValueError as error:
-            cause = str(error).partition("\n")[0]
-            logger.warning("%s: %r is left out for its schema: %s", self.name, tool.name, cause)
-            return False
-        return True
+        return allow is None or any(fnmatchcase(name, pattern) for pattern in allow)
 
     def _tool(self, name: str, listed: types.Tool) -> Tool:
         marked = bool(listed.annotations and listed.annotations.read_only_hint)
