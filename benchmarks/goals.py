@@ -1,0 +1,108 @@
+"""What the gateway aims for, checked against the medians of one run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from benchmarks.results import Results
+from benchmarks.suites import wide
+from benchmarks.suites.scale import STREAMS
+
+TOOL_RUNNERS = ("litellm", "pydantic-ai", "ai-sdk")
+RIVALS = (*TOOL_RUNNERS, "portkey")
+BOTH = ("drop-in", "native")
+RATIOS = [
+    # workload, figure, targets, the most that they may cost of the best of these others
+    ("paced", "µs/token", BOTH, 1 / 2, RIVALS),
+    ("burst", "µs/token", BOTH, 1 / 2, RIVALS),
+    ("request", "µs/request", ["drop-in"], 1 / 2, RIVALS),
+    ("request", "µs/request", ["native"], 1 / 2, TOOL_RUNNERS),
+    ("held", "KB/stream", ["drop-in"], 1 / 2, RIVALS),
+    ("held", "KB/stream", ["native"], 1 / 2, TOOL_RUNNERS),
+    ("paced", "p99 ms", BOTH, 1 / 2, ["portkey"]),
+    ("burst", "µs/token", BOTH, 1 / 2, ["tensorzero"]),
+    ("paced", "µs/token", BOTH, 1, ["tensorzero"]),
+    ("paced", "µs/token", BOTH, 1 / 3, ["ai-sdk"]),
+    ("burst", "µs/token", BOTH, 1 / 3, ["ai-sdk"]),
+    ("request", "µs/request", BOTH, 1 / 3, ["ai-sdk"]),
+    ("pairing-paced", "µs/token", None, 1.3, ["chat/chat"]),
+    ("store-paced", "µs/token", ["sqlite"], 1.15, ["none"]),
+]
+LIMITS = [("tool-turn", "seconds", 3.6), ("mcp-round", "ms", 300), ("start", "seconds", 1)]
+# Goals that are stated in words, as numbers.
+LEVEL = 1.1
+ABOUT_TENFOLD = 12
+FREEZE_MS = 100
+COPY_US_PER_KB = 1
+
+
+@dataclass(frozen=True)
+class Goal:
+    subject: str
+    value: float
+    limit: float
+    at_least: bool = False
+    absent: tuple[str, ...] = ()
+    """Others that it should be compared with, but that have no figure."""
+
+    @property
+    def verdict(self) -> str:
+        if self.value < self.limit if self.at_least else self.value > self.limit:
+            return "**missed**"
+        return f"open: no figure for {', '.join(self.absent)}" if self.absent else "met"
+
+
+def goals(results: Results) -> list[Goal]:
+    return [*ratios(results), *limits(results), *growth(results), *worst_of_wide(results)]
+
+
+def ratios(results: Results) -> Iterator[Goal]:
+    for workload, figure, targets, limit, others in RATIOS:
+        medians = results.medians(workload, figure)
+        present = [name for name in others if medians.get(name, 0) > 0]
+        if not present:
+            continue
+        best = min(present, key=medians.__getitem__)
+        absent = tuple(name for name in others if name not in present)
+        for target in targets or medians:
+            if target in medians and target != best:
+                subject = f"{workload} {figure}: {target} ÷ {best}"
+                yield Goal(subject, medians[target] / medians[best], limit, absent=absent)
+
+
+def limits(results: Results) -> Iterator[Goal]:
+    for workload, figure, limit in LIMITS:
+        for target, value in results.medians(workload, figure).items():
+            if target not in results.peers:
+                yield Goal(f"{workload} {figure}: {target}", value, limit)
+    for target, streams in results.medians("open-streams", "streams").items():
+        subject = f"open-streams: {target}, none dropped"
+        subject += " (capped by the open-file limit)" if streams < STREAMS else ""
+        yield Goal(subject, streams, STREAMS, at_least=True)
+
+
+def growth(results: Results) -> Iterator[Goal]:
+    def quotients(workload: str, above: str, below: str) -> Iterator[tuple[str, float]]:
+        for target, value in results.medians(workload, above).items():
+            yield target, value / results.medians(workload, below)[target]
+
+    for target, ratio in quotients("open-streams", "MB, second time", "MB, first time"):
+        yield Goal(f"open-streams memory: {target}, second time ÷ first", ratio, LEVEL)
+    for what in ("memory", "file"):
+        for target, ratio in quotients("retention", f"{what} MB, end", f"{what} MB, half way"):
+            yield Goal(f"retention {what}: {target}, end ÷ half way", ratio, LEVEL)
+    sent = dict(quotients("conversation", "KB sent, long", "KB sent, short"))
+    for target, ratio in quotients("conversation", "µs/turn, long", "µs/turn, short"):
+        yield Goal(f"conversation: {target}, growth of CPU ÷ of bytes", ratio / sent[target], 1)
+    cpu, size = (results.medians("many-tools", figure) for figure in ("µs/request", "KB sent"))
+    if len(cpu) == 2:
+        per_kb = (cpu["200-tools"] - cpu["1-tool"]) / (size["200-tools"] - size["1-tool"])
+        yield Goal("many-tools: added µs per added KB", per_kb, COPY_US_PER_KB)
+
+
+def worst_of_wide(results: Results) -> Iterator[Goal]:
+    bounds = {"CPU ratio": ABOUT_TENFOLD, "peak ratio": ABOUT_TENFOLD, "bystander ms": FREEZE_MS}
+    for workload in wide.workloads():
+        for figure, limit in bounds.items():
+            if medians := results.medians(workload.name, figure):
+                worst = max(medians, key=medians.__getitem__)
+                yield Goal(f"{workload.name} {figure}: worst is {worst}", medians[worst], limit)

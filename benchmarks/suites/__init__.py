@@ -1,0 +1,16 @@
+"""The workloads, by suite."""
+
+from benchmarks.suites import core, doors, scale, store, tools, wide
+from benchmarks.targets import Target
+from benchmarks.trial import Workload
+
+
+def suites(peers: list[Target]) -> dict[str, list[Workload]]:
+    return {
+        "core": core.workloads(peers),
+        "doors": doors.workloads(),
+        "tools": tools.workloads(),
+        "store": store.workloads(),
+        "scale": scale.workloads(),
+        "wide": wide.workloads(),
+    }

@@ -1,0 +1,22 @@
+"""Every door, and every drop-in door over every upstream dialect."""
+
+from benchmarks.doors import DOORS
+from benchmarks.suites.core import burst, paced, warm_up
+from benchmarks.targets import Gateway, Target, doors
+from benchmarks.trial import Workload
+
+DROP_IN_DOORS = {"chat": "drop-in", "messages": "messages", "responses": "responses"}
+
+
+def workloads() -> list[Workload]:
+    pairings = [
+        Target(f"{name}/{dialect}", Gateway(dialect=dialect), door)
+        for name, door in DROP_IN_DOORS.items()
+        for dialect in ("chat", "anthropic", "responses")
+    ]
+    return [
+        Workload("door-paced", paced, doors(*DOORS), "drop-in", warm_up=warm_up),
+        Workload("door-burst", burst, doors(*DOORS), "drop-in", warm_up=warm_up),
+        Workload("pairing-paced", paced, pairings, "chat/chat", warm_up=warm_up),
+        Workload("pairing-burst", burst, pairings, "chat/chat", warm_up=warm_up),
+    ]
