@@ -2,12 +2,13 @@
 
 import asyncio
 import random
+import re
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from time import monotonic
 from typing import Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import httpx
 import msgspec
@@ -45,6 +46,11 @@ class Client:
         retries: int = 12,
         silence: float = 40,
     ) -> None:
+        address = urlsplit(url)  # reading its port raises if that is not valid
+        if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
+            raise ValueError(f"{url!r} is not a URL like http://127.0.0.1:3300")
+        if api_key and not re.fullmatch("[!-~]+", api_key):  # httpx's own error would quote it
+            raise ValueError("the key has a space or a character that a header cannot hold")
         self._url = url
         self._retries = retries
         self._http = httpx.AsyncClient(
@@ -125,8 +131,7 @@ class Client:
                 problem: GatewayError = Unreachable(self._url, "the stream ended before the run")
             except httpx.TransportError as error:
                 problem = self._unreachable(error)
-                never_there = isinstance(error, httpx.ConnectError | httpx.UnsupportedProtocol)
-                if never_there and not (run or failures):
+                if isinstance(error, httpx.ConnectError) and not (run or failures):
                     raise problem from error
             except GatewayError as error:
                 # The gateway's own 5xx is final for a new run, but passes for one being resumed.

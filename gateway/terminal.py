@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import sys
 import threading
@@ -12,7 +13,7 @@ from typing import TextIO
 
 from gateway import events
 from gateway.client import Client, Unreachable
-from gateway.errors import GatewayError
+from gateway.errors import ConfigError, GatewayError
 
 # Control characters other than tab and newline, and the marks that reorder text on screen.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -29,7 +30,10 @@ _ENDINGS = {
 
 def chat(message: str | None, *, url: str, api_key: str | None, model: str | None) -> int:
     """Answer `message`, or hold a conversation if there is none. Returns the exit code."""
-    session = _Session(Client(url, api_key=api_key), model)
+    try:
+        session = _Session(Client(url, api_key=api_key), model)
+    except ValueError as error:
+        raise ConfigError(f"check the gateway's URL and key: {error}") from None
     # The runner turns the first Ctrl-C of each `run` into a cancellation, and raises the second.
     with asyncio.Runner() as runner:
         try:
@@ -102,7 +106,7 @@ class _Screen:
 
     def end_line(self) -> None:
         if self._unfinished:
-            print(file=self._unfinished[0], flush=True)
+            _emit("\n", self._unfinished[0])
             self._unfinished = None
 
     def _tag(self, call: str) -> str:
@@ -116,8 +120,15 @@ class _Screen:
         if self._unfinished != (stream, style):
             self.end_line()
         self._unfinished = None if text.endswith("\n") else (stream, style)
-        stream.write(f"\x1b[{style}m{text}\x1b[0m" if style and stream.isatty() else text)
+        _emit(f"\x1b[{style}m{text}\x1b[0m" if style and stream.isatty() else text, stream)
+
+
+def _emit(text: str, stream: TextIO) -> None:
+    try:
+        stream.buffer.write(text.encode(stream.encoding, "replace"))
         stream.flush()
+    except BrokenPipeError:  # `| head` has read enough, but the run should still end tidily
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class _Keyboard:
@@ -223,6 +234,10 @@ async def _withdraw(*questions: asyncio.Task[None]) -> None:
 def _explain(error: GatewayError) -> str:
     if isinstance(error, Unreachable):
         return f"{error}. Is `gateway serve` running?"
+    if error.failure.code == "cancelled":  # before its first event
+        return _ENDINGS["cancelled"]
+    if error.failure.status == 401:
+        return f"Error: {error} (The gateway's own key is taken from GATEWAY_API_KEY.)"
     return f"Error: {error}"
 
 

@@ -60,11 +60,11 @@ async function follow(turn) {
       }
     });
   } catch (error) {
-    turn.fail(error.message);
+    turn.fail({ code: error.code, message: error.message });
   }
   if (active !== current) return current.afterwards();
   setActive(null);
-  $("announcer").textContent = turn.end.failure ?? turn.end.done.text;
+  $("announcer").textContent = turn.end.failure?.message ?? turn.end.done.text;
   remember();
 }
 
@@ -119,7 +119,9 @@ async function withKey(action) {
     try {
       return await action();
     } catch (error) {
-      if (error.code !== "invalid_api_key") throw error;
+      // An upstream's 401 is passed on too, and no key typed here would mend that.
+      const locked = error.status === 401 && (await client.tools().catch((e) => e)).status === 401;
+      if (!locked) throw error;
       if (!(await (keyEntered ??= askForKey()))) throw error;
     }
   }
@@ -184,6 +186,8 @@ addEventListener("pagehide", remember);
 
 $("message").value = saved.draft ?? "";
 fitMessageBox();
+// A run that could not be reached may still be going, so a reload tries it again.
+if (saved.turns.at(-1)?.failure?.code === "unreachable") delete saved.turns.at(-1).failure;
 const last = saved.turns.map(addTurn).at(-1);
 if (last && !last.end) follow(last);
 loadPickers();

@@ -91,7 +91,7 @@ export class ToolCard {
   }
 
   #ask() {
-    const reason = element("input", { placeholder: "Reason, if you deny", ariaLabel: "Reason" });
+    const reason = element("input", { placeholder: "Reason to deny", ariaLabel: "Reason to deny" });
     const problem = element("p.problem", { role: "alert" });
     const answer = (verdict) => async () => {
       if (form.ariaBusy) return;

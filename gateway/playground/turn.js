@@ -93,8 +93,10 @@ export class Turn {
 
   #finish(end) {
     const { at, done } = (this.end = end);
-    const error = end.failure ?? done.error?.message;
-    const notice = error ?? done.refusal ?? ENDINGS[done.reason];
+    // A run stopped before its first event ends in a refusal, not in `done`.
+    const reason = done?.reason ?? end.failure.code;
+    const error = reason !== "cancelled" && (end.failure ?? done.error)?.message;
+    const notice = error || done?.refusal || ENDINGS[reason];
     this.#streaming?.finish?.(at);
     for (const card of this.#cards.values()) card.close();
     if (notice) this.#parts.append(element(error ? "p.notice.error" : "p.notice", notice));
