@@ -12,9 +12,11 @@ Positive = Annotated[int, Meta(gt=0)]
 class Quota(Struct, frozen=True, forbid_unknown_fields=True):
     """Limits on one caller. They hold across all nodes that share a store."""
 
-    requests_per_minute: Positive | None = None
-    concurrent_runs: Positive | None = None
-    tokens_per_day: Positive | None = None
+    requests_per_minute: Annotated[Positive | None, Meta(description="In any 60 seconds.")] = None
+    concurrent_runs: Annotated[Positive | None, Meta(description="Runs going at once.")] = None
+    tokens_per_day: Annotated[
+        Positive | None, Meta(description="Per UTC day. Checked when a run starts.")
+    ] = None
 
 
 class Caller(Struct, frozen=True):

@@ -84,11 +84,11 @@ def _anchor_paths(table: Json, folder: Path) -> None:
 
     if (store := table.get("store")) and store != "memory" and "://" not in str(store):
         table["store"] = anchored(store)
-    if not isinstance(tools := table.get("tools"), dict):
-        return
+    tools, servers = (t if isinstance(t := table.get(n), dict) else {} for n in ("tools", "mcp"))
     if isinstance(modules := tools.get("modules"), list):
         tools["modules"] = [anchored(m) if str(m).endswith(".py") else m for m in modules]
-    for holder, name in ((tools, "mcp_json"), (tools.get("shell"), "folder")):
+    places = [(tools, "mcp_json"), (tools.get("shell"), "folder")]
+    for holder, name in places + [(server, "cwd") for server in servers.values()]:
         if isinstance(holder, dict) and name in holder:
             holder[name] = anchored(holder[name])
 

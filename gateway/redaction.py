@@ -8,14 +8,19 @@ from urllib.parse import urlsplit
 import msgspec
 
 from gateway.settings import Settings
+from gateway.tools.mcp.desktop import read_servers
 
-_SECRET_NAME = re.compile("key|token|secret|auth|passw|cookie", re.IGNORECASE)
+_SECRET_NAME = re.compile("(key|token|secret|authorization|auth|password|cookie)$", re.IGNORECASE)
+_PROSE = ("system", "description", "parameters")
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_ASSIGNMENT = re.compile(r"([\w-]+)=([^&\s]+)")
 _SHORTEST = 8  # anything shorter would match ordinary words
 
 
 class Redactor:
     def __init__(self, settings: Settings) -> None:
-        found = {secret for secret in _secrets(msgspec.to_builtins(settings), "") if secret}
+        desktop = settings.tools.mcp_json and read_servers(settings.tools.mcp_json, settings.mcp)
+        found = set(_secrets(msgspec.to_builtins([settings, desktop]), ""))
         self._secrets = sorted(found, key=len, reverse=True)
 
     def __call__(self, text: str, also: str | None = None) -> str:
@@ -25,15 +30,20 @@ class Redactor:
         return text
 
 
-def _secrets(value: Any, name: str) -> Iterator[str | None]:
+def _secrets(value: Any, name: str) -> Iterator[str]:
     if isinstance(value, dict):
         for inner_name, item in value.items():
-            yield from _secrets(item, inner_name)
+            if inner_name not in _PROSE:
+                yield from _secrets(item, inner_name)
+    elif isinstance(value, list):  # in a command's arguments, a flag names the value after it
+        for before, item in zip(["", *value], value, strict=False):
+            yield from _secrets(item, before if str(before).startswith("-") else "")
     elif isinstance(value, str):
         if _SECRET_NAME.search(name):
             yield value.rpartition(" ")[2]  # without a scheme such as "Bearer"
-        elif name.endswith(("url", "store")):
-            yield urlsplit(value).password
+        yield from _URL_PASSWORD.findall(value)
+        for field, text in _ASSIGNMENT.findall(value):
+            yield from _secrets(text, field)
 
 
 def public_url(url: str) -> str:

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from gateway.callers import Quota
-from gateway.tools.settings import Count, McpSettings, Seconds, ToolSettings
-from gateway.tools.settings import _Table as Table
+from gateway.tools.settings import Count, McpSettings, Seconds, Table, ToolSettings
 
 Pause = Annotated[float, Meta(ge=0)]
 MIB = 1024 * 1024

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from gateway.callers import Caller
-from gateway.commands import Cursor, Name, Resolution
+from gateway.commands import Cursor, Resolution
 from gateway.dialects import DOORS, chat, native
 from gateway.dialects.base import Collector, Door, Writer
 from gateway.doors.auth import Gate, TokenRequest
@@ -23,11 +23,6 @@ from gateway.runs.services import Services
 from gateway.runs.starter import check_model
 from gateway.runs.subscription import Subscription
 from gateway.upstream import relay
-
-
-class EmbeddingsRequest(msgspec.Struct):
-    model: Name
-    input: str | list[object]
 
 
 class HttpDoors:
@@ -128,7 +123,7 @@ class HttpDoors:
 
     async def _embeddings(self, visit: Visit) -> Response:
         services, caller, body = self._services, visit.caller, await visit.json()
-        check_model(caller, checked(body, EmbeddingsRequest).model)
+        check_model(caller, checked(body, relay.EmbeddingsRequest).model)
         key, id, answer = self._gate.upstream_key(visit.headers), new_run_id(), b""
         if limited := quotas.is_limited(caller):
             await quotas.admit(services.store, caller, id, services.node)

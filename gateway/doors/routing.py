@@ -4,18 +4,24 @@ from functools import partial
 from typing import NoReturn
 
 from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 
+from gateway.doors import openapi
 from gateway.doors.auth import Gate
 from gateway.doors.endpoint import Endpoint, Visit
 from gateway.doors.http import HttpDoors
 from gateway.doors.playground import serve_file
-from gateway.doors.responses import SERVER_SEND
+from gateway.doors.responses import SERVER_SEND, json_response
 from gateway.doors.websocket import WebSocketDoor
 from gateway.errors import GatewayError
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
+
+
+async def _describe(visit: Visit) -> Response:
+    return json_response(openapi.document())
 
 
 class Doors:
@@ -25,6 +31,7 @@ class Doors:
         self.routes: list[BaseRoute] = [
             *HttpDoors(services, runs, gate).routes(),
             WebSocketRoute("/v1/ws", WebSocketDoor(settings, runs, gate)),
+            Route("/openapi.json", public(_describe), methods=["GET"]),
             Route("/", public(serve_file), methods=["GET"]),
             Route("/playground/{name}", public(serve_file), methods=["GET"]),
         ]

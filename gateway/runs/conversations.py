@@ -25,6 +25,14 @@ class Turn(Struct, frozen=True):
     messages: list[Message]
 
 
+class Conversation(Struct, frozen=True):
+    """While `run` is going, `messages` ends with what that run was sent."""
+
+    id: str
+    messages: list[Json]
+    run: str | None
+
+
 _decode_turn = msgspec.json.Decoder(Turn).decode
 
 
@@ -81,7 +89,7 @@ def release(plan: Plan, name: str, turn: list[Message], retention: float | None)
     return writes
 
 
-async def describe(store: Store, account: str, name: str) -> Json:
+async def describe(store: Store, account: str, name: str) -> Conversation:
     key, log = _keys(account, name)
     [fields] = await store.get([key])
     if not fields:
@@ -93,7 +101,7 @@ async def describe(store: Store, account: str, name: str) -> Json:
         run = None
     if run:
         messages += (await Record.load(store, run)).plan().request.prompt.messages
-    return {"id": name, "messages": [message.chat for message in messages], "run": run}
+    return Conversation(name, [message.chat for message in messages], run)
 
 
 async def delete(store: Store, account: str, name: str) -> None:

@@ -2,14 +2,14 @@
 
 import time
 from contextlib import closing, suppress
+from typing import Literal
 
 import msgspec
 
 from gateway.callers import Caller
 from gateway.commands import Resolution, RunRequest, Sender
 from gateway.errors import BadRequest, GatewayError, NotFound
-from gateway.events import Done
-from gateway.messages import Json
+from gateway.events import Done, ToolRequest
 from gateway.runs.follower import Follower, Poller
 from gateway.runs.node import Node
 from gateway.runs.plan import Plan
@@ -18,6 +18,18 @@ from gateway.runs.services import Services
 from gateway.runs.starter import Starter
 from gateway.runs.subscription import Subscription
 from gateway.store.base import Change, Delete, Equals, Set
+
+
+class RunState(msgspec.Struct, frozen=True):
+    """`seq` is that of the latest event, and `pending` are the requests not yet answered."""
+
+    id: str
+    status: Literal["running", "waiting", "done"]
+    model: str
+    conversation: str | None
+    seq: int
+    pending: list[ToolRequest]
+    done: Done | None
 
 
 class Runs:
@@ -70,7 +82,7 @@ class Runs:
             return await self.record(caller, fields["run"].decode()) if fields else None
         return None
 
-    async def describe(self, caller: Caller, id: str) -> Json:
+    async def describe(self, caller: Caller, id: str) -> RunState:
         record = await self.record(caller, id)
         plan, answers = record.plan(), record.answers()
         done, pending = None, []
@@ -82,15 +94,15 @@ class Runs:
             events = await all_events(self._store, id, (record.last or 1) - 1)
             seq = events[-1].seq if events else 0
             done = events[-1] if events and type(events[-1]) is Done else None
-        return {
-            "id": id,
-            "status": "done" if done else "waiting" if pending else "running",
-            "model": plan.model,
-            "conversation": plan.request.conversation,
-            "seq": seq,
-            "pending": [] if done else pending,
-            "done": done,
-        }
+        return RunState(
+            id=id,
+            status="done" if done else "waiting" if pending else "running",
+            model=plan.model,
+            conversation=plan.request.conversation,
+            seq=seq,
+            pending=[] if done else pending,
+            done=done,
+        )
 
     async def cancel(self, caller: Caller, id: str) -> None:
         """Cancelling a run that has ended does nothing."""

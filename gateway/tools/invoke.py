@@ -34,7 +34,7 @@ async def _guarded(tool: Tool, arguments: Json, context: ToolContext, redact: Re
         return await tool.run(arguments, context), False
     except ToolError as error:
         return f"Error: {error}", True
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         # The message may quote the user's words, so only the place is logged.
         frames = "".join(traceback.format_tb(error.__traceback__)[-3:])
         log.warning(

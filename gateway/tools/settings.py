@@ -22,7 +22,7 @@ ENVIRONMENT: dict[str, tuple[str, ...]] = {
 }
 
 
-class _Table(Struct, frozen=True, forbid_unknown_fields=True):
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
     """Checks addresses and headers without quoting them, since they may hold keys."""
 
     def __post_init__(self) -> None:
@@ -36,7 +36,7 @@ class _Table(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"header {name!r} must be one line of ASCII, with no outer spaces")
 
 
-class WeatherSettings(_Table, frozen=True):
+class WeatherSettings(Table, frozen=True):
     """`get_current_weather`, on Open-Meteo."""
 
     geocoding_url: Annotated[str, Meta(description="Base URL of the geocoding API.")] = (
@@ -50,7 +50,7 @@ class WeatherSettings(_Table, frozen=True):
     ] = None
 
 
-class SearchService(_Table, frozen=True):
+class SearchService(Table, frozen=True):
     """One search backend."""
 
     api_key: Annotated[str | None, Meta(description="The key. SearXNG takes none.")] = None
@@ -59,7 +59,7 @@ class SearchService(_Table, frozen=True):
     ] = None
 
 
-class SearchSettings(_Table, frozen=True):
+class SearchSettings(Table, frozen=True):
     """`search_web`."""
 
     backend: Annotated[
@@ -71,7 +71,7 @@ class SearchSettings(_Table, frozen=True):
     searxng: Annotated[SearchService, Meta(description="A SearXNG instance.")] = SearchService()
 
 
-class ShellSettings(_Table, frozen=True):
+class ShellSettings(Table, frozen=True):
     """`run_shell_command`. It is on only when `tools.builtin` names it."""
 
     folder: Annotated[
@@ -90,7 +90,7 @@ class ShellSettings(_Table, frozen=True):
     ] = 64_000
 
 
-class HttpToolSettings(_Table, frozen=True):
+class HttpToolSettings(Table, frozen=True):
     """One tool that is a request to a service."""
 
     url: Annotated[str, Meta(description="Where the arguments are sent.")]
@@ -107,7 +107,7 @@ class HttpToolSettings(_Table, frozen=True):
     timeout: Annotated[Seconds | None, Meta(description="Replaces `tools.timeout`.")] = None
 
 
-class McpSettings(_Table, frozen=True):
+class McpSettings(Table, frozen=True):
     """One MCP server: a `command` to start, or a `url` to connect to."""
 
     command: Annotated[str | None, Meta(description="The program of a stdio server.")] = None
@@ -140,7 +140,7 @@ class McpSettings(_Table, frozen=True):
             raise ValueError("give either `command` or `url`")
 
 
-class ToolSettings(_Table, frozen=True):
+class ToolSettings(Table, frozen=True):
     """The tools that the gateway runs itself."""
 
     modules: Annotated[

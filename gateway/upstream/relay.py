@@ -1,14 +1,21 @@
 """The upstream calls that involve no run: listing models, and embeddings."""
 
 import asyncio
+from typing import Any
 
 import msgspec
 
+from gateway.commands import Name
 from gateway.errors import UpstreamError
 from gateway.messages import Json
 from gateway.settings import Settings
 from gateway.upstream.connection import Connection
 from gateway.upstream.router import Attempts, Router, Target
+
+
+class EmbeddingsRequest(msgspec.Struct):
+    model: Name
+    input: str | list[Any]
 
 
 class _Listing(msgspec.Struct):

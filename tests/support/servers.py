@@ -96,6 +96,16 @@ async def frames_of(socket):
         yield json.loads(frame)
 
 
+async def stray_tasks(gateway):
+    """What an in-process gateway is still doing, besides its chores, once it should be idle."""
+    await gateway.http.get("/healthz")
+    await gateway.app.services.scribe.finish()
+    running = (task.get_coro().cr_code for task in asyncio.all_tasks())
+    ours = (c.co_qualname for c in running if c.co_filename.startswith(str(ROOT / "gateway")))
+    strays = [name for name in ours if name not in ("Node._every", "Poller._poll")]
+    return strays + list(gateway.app.runs.node.runs)
+
+
 class _Server(uvicorn.Server):
     def capture_signals(self):
         return nullcontext()

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs install
+
+demo: .venv/installed
+	$(BIN)/gateway serve --demo
+
+install: .venv/installed
+
+test: .venv/installed-dev tests/node/node_modules
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/installed-dev
+	$(BIN)/python -m tests.support.generated
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@ .venv/installed
+
+# Without npm, the tests that need these packages are skipped.
+tests/node/node_modules: tests/node/package.json
+	if command -v npm >/dev/null; then \
+		cd tests/node && npm install --silent --no-package-lock --no-audit --no-fund && touch node_modules; \
+	fi
