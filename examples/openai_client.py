@@ -1,4 +1,4 @@
-"""The OpenAI SDK, unchanged.  Start `gateway serve --demo`, then: python examples/openai_client.py"""
+"""The OpenAI SDK, unchanged. Start `gateway serve --demo` first."""
 
 import os
 

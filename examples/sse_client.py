@@ -1,4 +1,4 @@
-"""Typed events over SSE.  Start `gateway serve --demo`, then: python examples/sse_client.py"""
+"""Typed events over SSE. Start `gateway serve --demo` first."""
 
 import json
 import os

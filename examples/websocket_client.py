@@ -1,4 +1,4 @@
-"""Two runs on one socket.  Start `gateway serve --demo`, then: python examples/websocket_client.py"""
+"""Two runs on one socket. Start `gateway serve --demo` first."""
 
 import json
 import os

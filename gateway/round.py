@@ -93,7 +93,7 @@ class Round:
             run.executor.confirm(reply.calls)
             announced = reply.calls
             if run.plan.request.drop_in:
-                announced = [c for c in announced if c.name in run.client_tools or not run.tools]
+                announced = [c for c in announced if self._is_the_clients(c.name)]
                 run.progress.handed_over = [call.id for call in announced]
             self._announcer.finish(announced)
         entry = transcript.reply_entry(reply)
@@ -102,6 +102,13 @@ class Round:
             run.progress.messages.append(
                 Message(entry, connection.dialect.name, native, connection.name)
             )
+
+    def _is_the_clients(self, name: str) -> bool:
+        """A mere relay hands over every call, but for those that only an approval could run."""
+        run = self._run
+        registered = run.services.registry.tools.get(name)
+        is_relayed = not run.tools and not (registered and registered.tool.approval)
+        return is_relayed or name in run.client_tools
 
     def account(self) -> None:
         """Count what was said and used, however the call ended."""

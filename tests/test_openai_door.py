@@ -156,7 +156,7 @@ async def test_which_tools_are_offered(model, start):
 
 async def test_a_tool_that_needs_approval_is_unknown_here(model, start):
     model.script(calls(("wipe", {})), says("ok"))
-    await (await start(pay, wipe)).openai().chat.completions.create(**ASK)
+    await (await start(wipe)).openai().chat.completions.create(**ASK)
     assert model.requests[1].body["messages"][-1]["content"] == 'Error: Unknown tool "wipe"'
 
 

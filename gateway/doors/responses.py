@@ -101,8 +101,8 @@ class RunStream(EventSourceResponse):
         try:
             async with WhileConnected(receive):
                 ended = not self._resumed and await subscription.opening(self._settings.heartbeat)
-                if ended and (failure := failure_of(ended)):
-                    await error_response(failure, self._error_body)(scope, receive, send)
+                if ended and ended.error:
+                    await error_response(ended.error, self._error_body)(scope, receive, send)
                     return
                 headers = [*_STREAM_HEADERS, (b"x-run-id", subscription.run.encode())]
                 headers += [(k.encode(), v.encode()) for k, v in self._writer.headers.items()]

@@ -19,6 +19,8 @@ from gateway.errors import GatewayError
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
 
+_HINT = "The base URL ends in /v1 for OpenAI's SDKs, and has no /v1 for any other client."
+
 
 async def _describe(visit: Visit) -> Response:
     return json_response(openapi.document())
@@ -57,4 +59,4 @@ class Doors:
         request = visit.request
         if any(route.matches(request.scope)[0].value for route in self.routes):
             raise GatewayError(405, "method_not_allowed", f"{request.method} is not allowed here.")
-        raise GatewayError(404, "not_found", "No such route. OpenAI base URLs end in /v1.")
+        raise GatewayError(404, "not_found", f"No route {request.url.path[:200]}. {_HINT}")

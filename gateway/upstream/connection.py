@@ -8,6 +8,7 @@ from contextlib import aclosing
 import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
+from msgspec.structs import replace
 
 from gateway.dialects import UPSTREAMS
 from gateway.dialects.base import reported_error
@@ -149,5 +150,7 @@ async def _refusal(response: httpx.Response, stream: httpx.AsyncByteStream) -> U
         wait = f"{int(ms[:12]) / 1000:g}"
     usable = wait.isascii() and wait.isprintable()
     error = reported_error(body, status, wait if wait and usable else None)
+    if status == 401:  # or a client would take it for the gateway refusing its own key
+        error.failure = replace(error.failure, code="upstream_unauthorized")
     advice = _ADVICE.get(404 if response.is_redirect else status, "")
     return error.reworded(f"HTTP {status}: {error} {advice}".rstrip())

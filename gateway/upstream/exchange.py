@@ -35,7 +35,7 @@ class _Watchdog:
         left = min(self.progress_at + self._seconds - monotonic(), self._seconds)
         if left > 0.001:
             self._timer = asyncio.get_running_loop().call_later(left, self._check)
-        else:
+        elif not self._deadline.expired():
             self._deadline.reschedule(0)
 
     def stop(self) -> None:
