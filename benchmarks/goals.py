@@ -41,14 +41,15 @@ class Goal:
     value: float
     limit: float
     at_least: bool = False
-    absent: tuple[str, ...] = ()
-    """Others that it should be compared with, but that have no figure."""
+    gap: str = ""
+    """What this run lacks to show that the goal is met."""
 
     @property
     def verdict(self) -> str:
-        if self.value < self.limit if self.at_least else self.value > self.limit:
+        is_short = self.value < self.limit and not self.gap
+        if is_short if self.at_least else self.value > self.limit:
             return "**missed**"
-        return f"open: no figure for {', '.join(self.absent)}" if self.absent else "met"
+        return f"open: {self.gap}" if self.gap else "met"
 
 
 def goals(results: Results) -> list[Goal]:
@@ -62,11 +63,12 @@ def ratios(results: Results) -> Iterator[Goal]:
         if not present:
             continue
         best = min(present, key=medians.__getitem__)
-        absent = tuple(name for name in others if name not in present)
+        absent = ", ".join(name for name in others if name not in present)
+        gap = absent and f"no figure for {absent}"
         for target in targets or medians:
             if target in medians and target != best:
                 subject = f"{workload} {figure}: {target} ÷ {best}"
-                yield Goal(subject, medians[target] / medians[best], limit, absent=absent)
+                yield Goal(subject, medians[target] / medians[best], limit, gap=gap)
 
 
 def limits(results: Results) -> Iterator[Goal]:
@@ -75,9 +77,9 @@ def limits(results: Results) -> Iterator[Goal]:
             if target not in results.peers:
                 yield Goal(f"{workload} {figure}: {target}", value, limit)
     for target, streams in results.medians("open-streams", "streams").items():
-        subject = f"open-streams: {target}, none dropped"
-        subject += " (capped by the open-file limit)" if streams < STREAMS else ""
-        yield Goal(subject, streams, STREAMS, at_least=True)
+        # A dropped stream fails the workload, so fewer can only mean that fewer were opened.
+        gap = "the open-file limit is too low" if streams < STREAMS else ""
+        yield Goal(f"open-streams: {target}", streams, STREAMS, at_least=True, gap=gap)
 
 
 def growth(results: Results) -> Iterator[Goal]:

@@ -86,6 +86,8 @@ class Reply:
 
 def text_of(payload: Any) -> str | None:
     match payload:
+        case {"choices": [{"index": index}, *_]} if index:
+            return None
         case (
             {"choices": [{"delta": {"content": text}} | {"message": {"content": text}}, *_]}
             | {"type": "token", "text": text}

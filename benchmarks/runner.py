@@ -116,7 +116,7 @@ def profiling(server: Server, file: Path | None) -> Iterator[None]:
         return
     form = "flamegraph" if file.suffix == ".svg" else "raw"
     command = [Path(sys.executable).with_name("py-spy"), "record", "--pid", str(server.pid)]
-    command += ["--rate", "250", "--format", form, "--output", file]
+    command += ["--nonblocking", "--rate", "250", "--format", form, "--output", file]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as recorder:
         try:
             yield

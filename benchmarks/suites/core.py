@@ -11,6 +11,8 @@ from benchmarks.trial import Figures, Trial, Workload
 ONE_TOKEN = Script()
 OPENING = 3
 """Tokens left out of the delay: Portkey pauses 25 ms at the start, which would be its whole p99."""
+FEWER_STREAMS = {"pydantic-ai": 1000, "litellm": 1000}
+"""The first one's pool holds no more, and the second takes too long to open more."""
 
 
 async def warm_up(trial: Trial) -> None:
@@ -50,15 +52,15 @@ async def request(trial: Trial) -> Figures:
 
 
 async def held(trial: Trial) -> Figures:
-    """The second half: the first pays for heaps that grow once, or hides in their slack."""
-    count = trial.size(500, 25)
+    """The first third is left out: it pays for heaps that grow once, or hides in their slack."""
+    third = trial.size(FEWER_STREAMS.get(trial.target.name, 3000), 60) // 3
     async with Streams(trial) as streams:
-        await streams.open(count)
+        await streams.open(third)
         before = trial.server.memory_kb()
-        await streams.open(count)
+        await streams.open(2 * third)
         growth = trial.server.memory_kb() - before
         await streams.release()
-    return {"KB/stream": growth / count}
+    return {"KB/stream": growth / (2 * third)}
 
 
 async def seconds_to_answer(trial: Trial, script: Script) -> float:
