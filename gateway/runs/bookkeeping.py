@@ -9,6 +9,7 @@ import msgspec
 from gateway.events import Done
 from gateway.runs import conversations, quotas, remembered
 from gateway.runs.plan import Plan, Progress
+from gateway.runs.record import PARKED
 from gateway.runs.services import Services
 from gateway.store.base import Change, Delete, Equals, Expire, Guard, Set, Unset, Write
 
@@ -18,8 +19,7 @@ def opening(services: Services, plan: Plan, fingerprint: str) -> Change:
     guards: list[Guard] = []
     writes: list[Write] = [
         Set(key, "plan", msgspec.json.encode(plan.brief())),
-        Set(key, "node", services.node.encode()),
-        Set(f"open:{services.node}", plan.id, b""),
+        *_holding(plan.id, services.node),
     ]
     if plan.idempotency:
         guards.append(Equals(plan.idempotency, "run", None))
@@ -40,12 +40,23 @@ def held_by(run: str, node: str) -> Guard:
     return Equals(f"run:{run}", "node", node.encode())
 
 
-def handing_over(run: str, old: str, new: str, deadline: float = 0) -> list[Write]:
+def _holding(run: str, node: str, deadline: float = 0) -> list[Write]:
     return [
-        Set(f"run:{run}", "node", new.encode()),
-        Unset(f"open:{old}", run),
-        Set(f"open:{new}", run, b"%f" % deadline),
+        Set(f"run:{run}", "node", node.encode()),
+        Set(f"open:{node}", run, b"%f" % deadline),
+        *([] if node == PARKED else [Set("nodes", node, b"")]),
     ]
+
+
+def handing_over(run: str, old: str, new: str, deadline: float = 0) -> list[Write]:
+    return [Unset(f"open:{old}", run), *_holding(run, new, deadline)]
+
+
+def poking(run: str, node: str, why: str) -> list[Write]:
+    """Has the run's node look at it; for a parked run, any node."""
+    if node == PARKED:
+        return _holding(run, PARKED)
+    return [Set(f"inbox:{node}", f"{run}:{why}", b""), Expire(f"inbox:{node}", 600)]
 
 
 def closing(

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from gateway.errors import NotFound, StoreError
 from gateway.events import Done, Event
+from gateway.runs import bookkeeping
 from gateway.runs.node import WATCH_SECONDS, Node
 from gateway.runs.record import PARKED, Record, events_in
-from gateway.store.base import Entry, Store
+from gateway.store.base import Change, Entry, Store
 
 _POLL_SECONDS = 0.05
 _PAGE = 4
@@ -18,8 +19,9 @@ _PAGE = 4
 class Poller:
     """Asks the store once for all waiting readers, so that they cannot use up its connections."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, node: Node) -> None:
         self._store = store
+        self._node = node
         self._waiting: dict[asyncio.Future[list[Entry]], tuple[str, int]] = {}
         self._task: asyncio.Task[None] | None = None
 
@@ -39,9 +41,9 @@ class Poller:
                 try:
                     pages = await self._store.read(list(waiting.values()), _PAGE)
                 except StoreError:
-                    pages = []
-                for found, entries in zip(waiting, pages, strict=False):
-                    if entries and not found.done():
+                    pages = [[] for _ in waiting]
+                for found, entries in zip(waiting, pages, strict=True):
+                    if (entries or self._node.drained) and not found.done():
                         found.set_result(entries)
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
@@ -60,11 +62,11 @@ class Follower:
         self._check_at = 0.0
         self._is_over = False
 
-    async def __call__(self, run: str, after: int, timeout: float) -> list[Event]:
+    async def __call__(self, run: str, after: int, timeout: float, attached: bool) -> list[Event]:
         log, entries = f"events:{run}", []
         try:
             if monotonic() >= self._check_at:
-                await self._check_on(run)
+                await self._check_on(run, attached)
             [entries] = await self._store.read([(log, after)], _PAGE)
             if self._is_over and not entries:
                 raise NotFound("run", run)
@@ -72,13 +74,16 @@ class Follower:
             return [Done(run, after + 1, "error", "", None, replace(error.failure, status=410))]
         except StoreError:
             pass
+        if not entries and self._node.drained:  # or the server would wait for this stream to end
+            raise ConnectionAbortedError("The gateway has stopped; the run goes on elsewhere.")
         if not entries:
-            entries = await self._poller.entries(log, after, min(timeout, WATCH_SECONDS))
+            timeout = min(timeout, self._check_at - monotonic())
+            entries = await self._poller.entries(log, after, timeout)
         return events_in(entries, after)
 
-    async def _check_on(self, run: str) -> None:
+    async def _check_on(self, run: str, attached: bool) -> None:
         self._check_at = monotonic() + WATCH_SECONDS
         record = await Record.load(self._store, run)
         self._is_over = record.last is not None
-        if record.node and record.node != PARKED:
-            await self._node.poke(record.node, run, "watch")
+        if record.node and record.node != PARKED and not attached:
+            await self._store.commit([Change(bookkeeping.poking(run, record.node, "watch"))])

@@ -1,21 +1,23 @@
 """All that a door can do with runs. It means the same on every door and every node."""
 
+import asyncio
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
 
 from gateway.callers import Caller
 from gateway.commands import Resolution, RunRequest, Sender
-from gateway.errors import BadRequest, GatewayError, NotFound
+from gateway.errors import BadRequest, GatewayError, NotFound, StoreError
 from gateway.events import Done, ToolRequest
+from gateway.runs import bookkeeping
 from gateway.runs.follower import Follower, Poller
-from gateway.runs.node import Node
+from gateway.runs.node import TICK, Node
 from gateway.runs.plan import Plan
 from gateway.runs.record import EXPIRED, Record, all_events
 from gateway.runs.services import Services
-from gateway.runs.starter import Starter
+from gateway.runs.starter import Starter, stopping
 from gateway.runs.subscription import Subscription
 from gateway.store.base import Change, Delete, Equals, Set
 
@@ -38,7 +40,7 @@ class Runs:
         self._store = services.store
         self.node = Node(services)
         self._starter = Starter(services, self.node)
-        self._poller = Poller(services.store)
+        self._poller = Poller(services.store, self.node)
 
     async def start(self, request: RunRequest, sender: Sender) -> Subscription:
         run = await self._starter.prepare(request, sender)
@@ -111,8 +113,7 @@ class Runs:
             if not run.is_waiting:
                 run.stop("cancelled")
                 return
-        if (await self.record(caller, id)).last is None:
-            await self._command(id, "cancel", b"")
+        await self._command(await self.record(caller, id), "cancel", b"")
 
     async def resolve(self, caller: Caller, id: str, resolution: Resolution) -> None:
         record, call = await self.record(caller, id), resolution.call
@@ -135,25 +136,34 @@ class Runs:
             raise GatewayError(409, "request_expired", "The request has expired.")
         if answer is None and (record.last is not None or "cancel" in record.fields):
             raise GatewayError(409, "run_ended", "The run has ended.")
-        if answer or not await self._command(id, field, msgspec.json.encode(resolution)):
+        if answer or not await self._command(record, field, msgspec.json.encode(resolution)):
             raise GatewayError(409, "already_resolved", "The call has already been resolved.")
 
-    async def _command(self, id: str, field: str, value: bytes) -> bool:
-        """Write a field of an open run, unless it is already written, and see that it is heeded."""
-        key = f"run:{id}"
-        guards = [Equals(key, field, None), Equals(key, "last", None)]
-        [refusal] = await self._store.commit([Change([Set(key, field, value)], guards, sync=True)])
-        await self.node.notify(await Record.load(self._store, id))
-        return refusal is None
+    async def _command(self, record: Record, field: str, value: bytes) -> bool:
+        """Write a field of an open run, unless it is already written, and see that it is heeded.
+
+        The run's node is told in the same change, since this one may die right after it.
+        """
+        id, key = record.run, f"run:{record.run}"
+        while record.node and field not in record.fields:
+            writes = [Set(key, field, value), *bookkeeping.poking(id, record.node, field)]
+            guards = [Equals(key, field, None), bookkeeping.held_by(id, record.node)]
+            if not any(await self._store.commit([Change(writes, guards, sync=True)])):
+                with suppress(StoreError):  # only sooner than the chores would
+                    await self.node.look(id)
+                return True
+            record = await Record.load(self._store, id)
+        return False
 
     async def delete(self, caller: Caller, id: str) -> None:
-        """A run that is going is cancelled, and deleted once it has ended."""
+        """A run that is going is cancelled, and deleted once its end is stored."""
         await self.cancel(caller, id)
-        if subscription := await self.subscribe(caller, id, 0):
-            with closing(subscription):
-                while not subscription.ended:
-                    await subscription.next(1)
-        await self._store.commit([Change([Delete(f"run:{id}"), Delete(f"events:{id}")])])
+        keys = f"run:{id}", f"events:{id}"
+        deletion = Change([Delete(key) for key in keys], [Equals(keys[0], "node", None)])
+        while any(await self._store.commit([deletion])):
+            if self.node.drained:
+                raise stopping()
+            await asyncio.sleep(TICK)
 
 
 def _check_access(caller: Caller, plan: Plan) -> None:

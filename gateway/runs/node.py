@@ -15,7 +15,8 @@ from gateway.runs.recovery import SEQ_GAP, recover
 from gateway.runs.run import Run
 from gateway.runs.scribe import Refused
 from gateway.runs.services import Services
-from gateway.store.base import Change, Delete, Expire, Fewer, Set, Unset, Write
+from gateway.store import store_location
+from gateway.store.base import Change, Fewer, Unset
 
 log = logging.getLogger("gateway")
 
@@ -32,24 +33,25 @@ class Node:
         self._id = services.node
         self.runs: dict[str, Run] = {}
         self.recorded: dict[str, Run] = {}
-        self.draining = False
+        self.draining = self.drained = False
         self.store_problem: str | None = None
-        self.may_have_strays = False
-        """A write whose outcome is unknown may have left a run open under this node's name."""
         self._ticks = 0
         self._chores: list[asyncio.Task[None]] = []
-        self._taking_over = asyncio.Lock()
+        self._looking = asyncio.Lock()
 
     async def start(self) -> None:
-        self.draining = False
-        await self._reap()
+        settings = self._services.settings
+        self.draining = self.drained = False
+        if settings.workers == 1:  # the workers' parent starts too, but only to check the set-up
+            await self._reap()
         self._chores = [
             asyncio.create_task(self._every(seconds, chore))
             for seconds, chore in (
                 (TICK, self._flush),
                 (TICK, self._read_inbox),
-                (min(1, self._services.settings.runs.lease / 3), self._beat),
-                (1, self._reap),
+                (min(1, settings.runs.lease / 3), self._beat),
+                (min(1, settings.runs.lease / 3), self._reap),
+                (min(5, settings.runs.lease / 3), self._audit),
             )
         ]
 
@@ -69,24 +71,29 @@ class Node:
         if draft and draft not in self._services.scribe.failed:
             self.recorded.pop(run.id, None)
 
-    async def notify(self, record: Record) -> None:
-        """Have whichever node holds the run look at its record; take the run if none does."""
-        if run := self.runs.get(record.run):
-            self._heed(run, record)
-        elif record.node and record.node not in await self._store.beat():
-            await self._take_over(record.run, record.node)
-        elif record.node:
-            await self.poke(record.node, record.run, "look")
+    async def look(self, id: str, absent: str = PARKED) -> None:
+        """Act on a run's record: heed it if the run is here, and take the run if nobody has it.
 
-    async def poke(self, node: str, run: str, why: str) -> None:
-        inbox = f"inbox:{node}"
-        await self._store.commit([Change([Set(inbox, f"{why}:{run}", b""), Expire(inbox, 600)])])
+        `absent` is a node that is known not to have it.
+        """
+        async with self._looking:
+            try:
+                record = await Record.load(self._store, id)
+            except NotFound:
+                await self._store.commit([Change([Unset(f"open:{absent}", id)])])
+                return
+            if run := self.recorded.get(id):
+                if record.node == self._id and "cancel" in record.fields:
+                    run.stop("cancelled")
+                elif record.node == self._id and run.is_waiting:
+                    run.requests.take(record.answers())
+            elif record.node in (absent, PARKED) and not self.draining:
+                await self._take_over(record)
 
-    def _heed(self, run: Run, record: Record) -> None:
-        if "cancel" in record.fields:
-            run.stop("cancelled")
-        elif run.is_waiting:
-            run.requests.take(record.answers())
+    async def _take_over(self, record: Record) -> None:
+        if recovered := await recover(self._services, record):
+            self.begin(*recovered)
+            _watch(recovered[0])  # its subscribers, if any, have yet to hear where it is
 
     async def _every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -96,7 +103,7 @@ class Node:
             except StoreError as error:
                 if not self.store_problem:
                     log.error("%s", error)
-                self.store_problem, self.may_have_strays = str(error), True
+                self.store_problem = str(error)
             except Exception:
                 log.exception("a chore failed")
 
@@ -123,82 +130,60 @@ class Node:
         inbox = f"inbox:{self._id}"
         if not self.recorded or not (pokes := (await self._store.get([inbox]))[0]):
             return
-        # Cleared first, so that a poke which comes meanwhile is not lost.
+        for id, _, why in (poke.partition(":") for poke in pokes):
+            if why != "watch":
+                await self.look(id)
+            elif run := self.runs.get(id):
+                _watch(run)
         await self._store.commit([Change([Unset(inbox, poke) for poke in pokes])])
-        for why, _, id in (poke.partition(":") for poke in pokes):
-            if (run := self.runs.get(id)) and why == "watch":
-                run.watched_until = monotonic() + 2 * WATCH_SECONDS
-                run.journal.unhurried = False
-                run.journal.resume()
-                run.mind_subscribers()
-            elif run:
-                with suppress(NotFound):
-                    self._heed(run, await Record.load(self._store, id))
 
     async def _beat(self) -> None:
         await self._store.beat()
         self.store_problem = None
 
     async def _reap(self) -> None:
+        """Take the parked runs that are due, and the runs of dead nodes."""
         store = self._store
         known, parked = await store.get(["nodes", f"open:{PARKED}"])
-        if self._id not in known:
-            await store.commit([Change([Set("nodes", self._id, b"")])])
-        if self.draining:
-            return
-        for run, deadline in parked.items():
+        for id, deadline in parked.items():
             if float(deadline) <= time.time():
-                await self._take_over(run, PARKED)
+                await self.look(id)
         others = known.keys() - {self._id}
         for node in others - await store.beat() if others else ():
-            await self._take_over_all(node)
-            writes: list[Write] = [Unset("nodes", node), Delete(f"inbox:{node}")]
-            await store.commit([Change(writes, [Fewer(f"open:{node}", 1)])])
-        if self.may_have_strays:
-            self.may_have_strays = False
-            await self._take_over_all(self._id)
+            for id in (await store.get([f"open:{node}"]))[0]:
+                await self.look(id, node)
+            await store.commit([Change([Unset("nodes", node)], [Fewer(f"open:{node}", 1)])])
 
-    async def _take_over_all(self, node: str) -> None:
-        for run in (await self._store.get([f"open:{node}"]))[0]:
-            await self._take_over(run, node)
-
-    async def _take_over(self, id: str, node: str) -> None:
-        async with self._taking_over:
-            try:
-                record = await Record.load(self._store, id)
-            except NotFound:
-                await self._store.commit([Change([Unset(f"open:{node}", id)])])
-                return
-            if run := self.runs.get(id):
-                self._heed(run, record)
-            elif record.node not in (node, PARKED) or id in self.recorded:
-                if record.node:
-                    await self.poke(record.node, id, "look")
-            elif recovered := await recover(self._services, record):
-                recovered[0].watched_until = monotonic() + WATCH_SECONDS
-                self.begin(*recovered)
-                recovered[0].mind_subscribers()
+    async def _audit(self) -> None:
+        """The store may differ on which runs are here, after a freeze or a write with no reply."""
+        [listed] = await self._store.get([f"open:{self._id}"])
+        for id, run in self.runs.items():
+            if id not in listed and run.task and run.journal.draft:
+                self._services.scribe.save_soon(run.journal.draft)  # refused, if the run is lost
+        for id in listed.keys() - self.recorded.keys():
+            await self.look(id, self._id)
 
     async def drain(self, seconds: float) -> None:
         """Take no new runs, let those that are going finish for a while, and end the rest."""
         self.draining = True
         deadline = monotonic() + seconds
-        while self.runs:
-            is_late = monotonic() >= deadline
+        can_park = store_location(self._services.settings) != "memory"
+        while self.runs or self._looking.locked():
+            is_late, parking = monotonic() >= deadline, []
             for run in list(self.runs.values()):
-                if run.is_waiting and (is_late or not run.executor.is_working):
-                    await self._park(run)
+                if can_park and run.is_waiting and (is_late or not run.executor.is_working):
+                    run.leave()
+                    parking.append(self._park(run))
                 elif is_late:
                     run.stop("interrupted")
-            await asyncio.sleep(TICK / 5)
+            await asyncio.gather(*parking, asyncio.sleep(TICK / 5))
+        self.drained = True
 
     async def _park(self, run: Run) -> None:
-        writes = bookkeeping.handing_over(run.id, self._id, PARKED, run.requests.deadline)
-        run.leave()
+        """It is due at once, since an answer may be on its way to this node."""
+        writes = bookkeeping.handing_over(run.id, self._id, PARKED)
         with suppress(StoreError, Refused):  # then another node parks it, once this one is gone
             await run.barrier([*writes, *quotas.release(run.plan.caller, run.id, 0)])
-            if (await Record.load(self._store, run.id)).answers():
-                await self._store.commit([Change([Set(f"open:{PARKED}", run.id, b"0")])])
 
     async def close(self) -> None:
         await self.drain(0)
@@ -206,3 +191,10 @@ class Node:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
         await self._services.scribe.finish()
+
+
+def _watch(run: Run) -> None:
+    run.watched_until = monotonic() + 2 * WATCH_SECONDS
+    run.journal.unhurried = False
+    run.journal.resume()
+    run.mind_subscribers()

@@ -1,9 +1,9 @@
 """Where a run is kept in the store.
 
 run:ID       fields: plan, progress, node (until it ends), last (once it has), cancel,
-             request:CALL and answer:CALL
+             crashes, request:CALL and answer:CALL
 events:ID    the log of its events
-open:NODE    the runs that a node must end; for `PARKED`, each with its deadline
+open:NODE    the runs that a node must end; for `PARKED`, each with the time when it is due
 inbox:NODE   the runs that another node wants this one to look at
 nodes        every node that may have open runs
 """

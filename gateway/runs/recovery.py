@@ -1,4 +1,4 @@
-"""Takes over a run whose node has died."""
+"""Takes over a run that is parked, or whose node has died."""
 
 import time
 from contextlib import suppress
@@ -14,7 +14,7 @@ from gateway.runs.record import PARKED, Record, all_events
 from gateway.runs.run import Run
 from gateway.runs.scribe import Draft
 from gateway.runs.services import Services
-from gateway.store.base import Change
+from gateway.store.base import Add, Change, Equals
 from gateway.tools.registry import Toolset
 
 SEQ_GAP = 10_000_000
@@ -26,22 +26,24 @@ async def recover(services: Services, record: Record) -> tuple[Run, list[Call]] 
 
     A run that waits is parked rather than held, so that the node which gets its answer runs it.
     """
-    store, id, old = services.store, record.run, record.node or ""
-    open_calls = _open_calls(await all_events(store, id))
-    awaited = {call: p for call, p in record.requests().items() if open_calls.get(call) == p.event}
-    deadline = min((pending.deadline for pending in awaited.values()), default=0)
-    is_due = deadline <= time.time() or "cancel" in record.fields
-    new = services.node if is_due or awaited.keys() & record.answers() else PARKED
-    writes = bookkeeping.handing_over(id, old, new, deadline)
-    [refusal] = await store.commit([Change(writes, [bookkeeping.held_by(id, old)])])
-    if refusal:
+    store, id, old, me = services.store, record.run, record.node or "", services.node
+    writes = bookkeeping.handing_over(id, old, me)
+    if old != PARKED:
+        writes.append(Add(f"run:{id}", "crashes", 1))
+    if any(await store.commit([Change(writes, [bookkeeping.held_by(id, old)])])):
         return None
     # The old node can write no more, so only what is read from here on is final.
-    record = await Record.load(store, id)
-    if new == PARKED:
-        is_answered = awaited.keys() & record.answers() or "cancel" in record.fields
-        return await recover(services, record) if is_answered and record.node == PARKED else None
-    return await _rebuild(services, record)
+    events = await all_events(store, id)
+    awaited = [call for call, event in _open_calls(events).items() if type(event) is ToolRequest]
+    requests = (await Record.load(store, id)).requests()
+    deadline = min((requests[call].deadline for call in awaited), default=0)
+    if deadline > time.time():
+        news = ["cancel", *(f"answer:{call}" for call in awaited)]
+        guards = [bookkeeping.held_by(id, me), *(Equals(f"run:{id}", new, None) for new in news)]
+        parking = Change(bookkeeping.handing_over(id, me, PARKED, deadline), guards)
+        if (await store.commit([parking]))[0] in (None, guards[0]):
+            return None
+    return _rebuild(services, await Record.load(store, id), events)
 
 
 def _open_calls(events: list[Event]) -> dict[str, ToolRequest | ToolStart]:
@@ -54,9 +56,8 @@ def _open_calls(events: list[Event]) -> dict[str, ToolRequest | ToolStart]:
     return calls
 
 
-async def _rebuild(services: Services, record: Record) -> tuple[Run, list[Call]]:
+def _rebuild(services: Services, record: Record, events: list[Event]) -> tuple[Run, list[Call]]:
     plan, progress = record.plan(), record.progress()
-    events = await all_events(services.store, plan.id)
     draft = Draft(f"events:{plan.id}", events[-1].seq if events else 0)
     draft.guards = [bookkeeping.held_by(plan.id, services.node)]
     tools = Toolset()
@@ -67,7 +68,8 @@ async def _rebuild(services: Services, record: Record) -> tuple[Run, list[Call]]
     run.progress = progress
     run.call_ids = CallIds({call["id"] for message in progress.messages for call in message.calls})
     run.journal.accepted = run.journal.is_known = True
-    run.journal.seq += SEQ_GAP
+    # A node may die before storing any event of its own, so each crash counts.
+    run.journal.seq += SEQ_GAP * int(record.fields.get("crashes", 0))
     progress.text = "".join(event.text for event in events if type(event) is Token)
     progress.had_side_effect |= any(type(event) is ToolStart for event in events)
     run.executor.results = {event.call: event for event in events if type(event) is ToolResult}

@@ -10,7 +10,9 @@ import msgspec
 from gateway.commands import Resolution
 from gateway.events import Needs, ToolRequest
 from gateway.messages import Json
+from gateway.runs import bookkeeping
 from gateway.runs.record import EXPIRED, Pending, Record
+from gateway.runs.scribe import Refused
 from gateway.store.base import Change, Equals, Set
 
 if TYPE_CHECKING:
@@ -27,10 +29,6 @@ class Requests:
     @property
     def is_waiting(self) -> bool:
         return any(not answer.done() for _, answer in self._open.values())
-
-    @property
-    def deadline(self) -> float:
-        return min(deadline for deadline, answer in self._open.values() if not answer.done())
 
     def was_sent(self, call: str) -> bool:
         return call in self._open
@@ -67,7 +65,10 @@ class Requests:
         if not answer.done():
             await asyncio.wait([answer], timeout=deadline - time.time())
         if not answer.done():
-            store, key, field = self._run.services.store, f"run:{self._run.id}", f"answer:{call}"
-            await store.commit([Change([Set(key, field, EXPIRED)], [Equals(key, field, None)])])
-            self.take((await Record.load(store, self._run.id)).answers())
+            run, store, field = self._run, self._run.services.store, f"answer:{call}"
+            key, held = f"run:{run.id}", bookkeeping.held_by(run.id, run.services.node)
+            expiry = Change([Set(key, field, EXPIRED)], [held, Equals(key, field, None)])
+            if await store.commit([expiry]) == [held]:
+                raise Refused(held)
+            self.take((await Record.load(store, run.id)).answers())
         return answer.result()

@@ -1,7 +1,6 @@
 """Admits a request, and starts its run or joins the one that it repeats."""
 
 import hashlib
-from asyncio import CancelledError
 
 from gateway import transcript
 from gateway.callers import Caller
@@ -102,7 +101,7 @@ class Starter:
     async def _open(self, plan: Plan, sender: Sender, tools: Toolset) -> Run:
         services, request = self._services, plan.request
         if self._node.draining:
-            raise GatewayError(503, "shutting_down", "The gateway is stopping.", retry_after="1")
+            raise stopping()
         is_recorded = request.interactive or request.conversation or plan.idempotency
         draft = Draft(f"events:{plan.id}") if is_recorded else None
         run = Run(services, plan, sender, tools, draft)
@@ -120,12 +119,18 @@ class Starter:
             if draft:
                 services.scribe.failed.pop(draft, None)
             self._node.drop(run)
-            self._node.may_have_strays |= isinstance(error, StoreError | CancelledError)
             services.scribe.post(quotas.release(plan.caller, plan.id, 0))
-            if isinstance(error, Refused):
-                raise conversations.busy(request.conversation or "") from None
+            if isinstance(error, Refused) and request.conversation:
+                raise conversations.busy(request.conversation) from None
+            if isinstance(error, Refused):  # shown only if that one fails before it can be joined
+                message = "A request with this Idempotency-Key has just failed. Send it again."
+                raise GatewayError(409, "idempotency_conflict", message) from None
             raise
         return run
+
+
+def stopping() -> GatewayError:
+    return GatewayError(503, "shutting_down", "The gateway is stopping.", retry_after="1")
 
 
 def check_model(caller: Caller, model: str) -> None:

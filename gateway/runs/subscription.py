@@ -9,8 +9,11 @@ from gateway.runs.journal import Journal
 
 _BATCH = 1000
 
-StoredEvents = Callable[[str, int, float], Awaitable[list[Event]]]
-"""A run's next stored events after a number, waiting up to so many seconds for some."""
+StoredEvents = Callable[[str, int, float, bool], Awaitable[list[Event]]]
+"""A run's next stored events after a number, waiting up to so many seconds for some.
+
+The flag says that the run's journal already counts this reader as a subscriber.
+"""
 
 
 class Subscription:
@@ -66,7 +69,7 @@ class Subscription:
     async def next(self, timeout: float) -> list[Event]:
         """The next events; none if `timeout` passes first. `ended` is set after the last."""
         if self.cursor < self._live_after:
-            batch = await self._stored(self.run, self.cursor, timeout)
+            batch = await self._stored(self.run, self.cursor, timeout, bool(self._journal))
             batch = [event for event in batch if event.seq <= self._live_after]
         else:
             if not self._backlog:

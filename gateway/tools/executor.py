@@ -152,6 +152,7 @@ class Executor:
         else:
             reason = f" Reason: {answer.reason}" if answer.reason else ""
             self._report(job, (f"Error: The user denied this call.{reason}", True), denied=True)
+        await self._run.barrier()  # or a crash would have the answer acted on a second time
 
     async def _perform(self, job: _Job, tool: Tool) -> None:
         run = self._run
