@@ -18,7 +18,7 @@ from gateway.store.base import (
     Set,
     Unset,
 )
-from tests.survival.conftest import durable
+from tests.survival.steps import durable
 
 
 @pytest.fixture
