@@ -13,7 +13,7 @@ from gateway.config import load_settings
 from gateway.doors.auth import Authenticator, Gate
 from gateway.doors.routing import Doors
 from gateway.errors import ConfigError, StoreError
-from gateway.observe.base import Trace
+from gateway.observe.monitor import Monitor
 from gateway.redaction import Redactor
 from gateway.runs.manager import Runs
 from gateway.runs.scribe import Scribe
@@ -51,19 +51,21 @@ class Gateway:
             self.settings, transport = demo.settings_for(self.settings), demo.DemoModel()
             tools = [*demo.TOOLS, *tools]
         store, redact = make_store(self.settings), Redactor(self.settings)
+        registry = Registry(*build_sources(self.settings.tools, self.settings.mcp, tools))
+        self.monitor = Monitor(self.settings, registry)
         self.services = Services(
             node=f"node_{secrets.token_hex(8)}",
             settings=self.settings,
             router=Router(self.settings, redact, transport),
-            registry=Registry(*build_sources(self.settings.tools, self.settings.mcp, tools)),
+            registry=registry,
             store=store,
             scribe=Scribe(store),
             redact=redact,
-            observe=lambda plan, sender: Trace(),
+            observe=self.monitor.observe,
         )
         self.runs = Runs(self.services)
         self.gate = Gate(self.settings, store, auth)
-        self.doors = Doors(self.services, self.runs, self.gate)
+        self.doors = Doors(self.services, self.runs, self.gate, self.monitor)
         self._exit = GracefulExit(self.runs.node.drain, self.settings.runs.shutdown)
         self._started: AsyncExitStack | None = None
         self._starting = asyncio.Lock()
@@ -87,6 +89,8 @@ class Gateway:
             stack.push_async_callback(services.router.close)
             stack.push_async_callback(services.registry.close)
             await services.registry.start()
+            self.monitor.start(services.node, node.runs)
+            stack.push_async_callback(self.monitor.close)
             stack.push_async_callback(node.close)
             await node.start()
             stack.callback(self._exit.uninstall)

@@ -8,6 +8,8 @@ import os
 import socket
 import sys
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import uvicorn
@@ -40,12 +42,16 @@ def serve(options: dict[str, Any]) -> None:
                 return
         finally:
             runner.run(app.close())
-    os.environ[_WORKER_OPTIONS] = json.dumps(options)
-    Multiprocess(config, sockets=[listener]).run()
+    with TemporaryDirectory(prefix="gateway-metrics-") as metrics_folder:
+        os.environ[_WORKER_OPTIONS] = json.dumps([options, metrics_folder])
+        Multiprocess(config, sockets=[listener]).run()
 
 
 def worker() -> Gateway:
-    return _prepared(json.loads(os.environ[_WORKER_OPTIONS]))
+    options, metrics_folder = json.loads(os.environ[_WORKER_OPTIONS])
+    app = _prepared(options)
+    app.monitor.shared_folder = Path(metrics_folder)
+    return app
 
 
 def _prepared(options: dict[str, Any]) -> Gateway:

@@ -11,11 +11,13 @@ from starlette.types import Receive, Scope, Send
 from gateway.doors import openapi
 from gateway.doors.auth import Gate
 from gateway.doors.endpoint import Endpoint, Visit
+from gateway.doors.front_ends import FrontEndDoors
 from gateway.doors.http import HttpDoors
 from gateway.doors.playground import serve_file
 from gateway.doors.responses import SERVER_SEND, json_response
 from gateway.doors.websocket import WebSocketDoor
 from gateway.errors import GatewayError
+from gateway.observe.monitor import Monitor
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
 
@@ -26,13 +28,24 @@ async def _describe(visit: Visit) -> Response:
     return json_response(openapi.document())
 
 
+async def _scrape(monitor: Monitor, visit: Visit) -> Response:
+    if visit.caller.parent or not visit.caller.trusted:
+        raise GatewayError(403, "forbidden", "The metrics need a key, not an end user's token.")
+    return Response(monitor.scrape(), media_type="text/plain; version=0.0.4")
+
+
 class Doors:
-    def __init__(self, services: Services, runs: Runs, gate: Gate) -> None:
+    def __init__(self, services: Services, runs: Runs, gate: Gate, monitor: Monitor) -> None:
         settings = services.settings
         public = partial(Endpoint, gate, settings.limits.body_bytes, public=True)
+        sockets = WebSocketDoor(settings, runs, gate)
+        monitor.metrics.gauges["open_websockets"] = lambda: sockets.open_sockets
+        metrics = Endpoint(gate, settings.limits.body_bytes, partial(_scrape, monitor))
         self.routes: list[BaseRoute] = [
             *HttpDoors(services, runs, gate).routes(),
-            WebSocketRoute("/v1/ws", WebSocketDoor(settings, runs, gate)),
+            *FrontEndDoors(settings, runs, gate).routes(),
+            WebSocketRoute("/v1/ws", sockets),
+            Route("/metrics", metrics, methods=["GET"]),
             Route("/openapi.json", public(_describe), methods=["GET"]),
             Route("/", public(serve_file), methods=["GET"]),
             Route("/playground/{name}", public(serve_file), methods=["GET"]),

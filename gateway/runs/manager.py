@@ -65,6 +65,12 @@ class Runs:
         last = (await self.record(caller, id)).last
         return None if last is not None and after >= last else self._subscription(id, after)
 
+    async def replay(self, caller: Caller, id: str) -> Subscription:
+        """From the run's first event."""
+        subscription = await self.subscribe(caller, id, 0)
+        assert subscription
+        return subscription
+
     def _subscription(self, id: str, after: int) -> Subscription:
         run = self.node.recorded.get(id)
         journal = run.journal if run and not run.has_left else None
@@ -114,6 +120,13 @@ class Runs:
                 run.stop("cancelled")
                 return
         await self._command(await self.record(caller, id), "cancel", b"")
+
+    async def stop(self, caller: Caller, id: str, patience: float) -> None:
+        """Cancel a run, and wait up to so many seconds for its end to be stored."""
+        await self.cancel(caller, id)
+        deadline = time.monotonic() + patience
+        while (await Record.load(self._store, id)).node and time.monotonic() < deadline:
+            await asyncio.sleep(TICK / 5)
 
     async def resolve(self, caller: Caller, id: str, resolution: Resolution) -> None:
         record, call = await self.record(caller, id), resolution.call

@@ -1,0 +1,1 @@
+"""AG-UI, which CopilotKit and `@ag-ui/client` speak."""

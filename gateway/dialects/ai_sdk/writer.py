@@ -1,0 +1,96 @@
+"""A run as the chunks of one assistant message, whose id is the run's."""
+
+from contextlib import suppress
+
+from gateway import jsontext
+from gateway.commands import Resolution
+from gateway.dialects.front_end.writer import FrontEndWriter, ShownCall
+from gateway.events import Done
+from gateway.messages import Json
+
+_FINISH_REASONS = {"content_filter": "content-filter", "max_rounds": "length"}
+
+
+class UiMessageWriter(FrontEndWriter):
+    headers = {"x-vercel-ai-ui-message-stream": "v1"}
+
+    def __init__(self, message_id: str | None = None) -> None:
+        super().__init__()
+        self._message_id = message_id
+
+    def begin(self) -> None:
+        self.send("start", messageId=self._message_id or self.run)
+
+    def begin_step(self) -> None:
+        if self.step:
+            self.send("finish-step")
+        self.send("start-step")
+
+    def begin_block(self, id: str, is_reasoning: bool) -> Json:
+        kind = "reasoning" if is_reasoning else "text"
+        self.send(f"{kind}-start", id=id)
+        return {"type": f"{kind}-delta", "id": id}
+
+    def end_block(self, id: str, is_reasoning: bool) -> None:
+        self.send("reasoning-end" if is_reasoning else "text-end", id=id)
+
+    def begin_call(self, call: ShownCall) -> None:
+        self.send("tool-input-start", toolCallId=call.id, toolName=call.name)
+
+    def add_arguments(self, call: ShownCall, fragment: str) -> None:
+        self.send("tool-input-delta", toolCallId=call.id, inputTextDelta=fragment)
+
+    def complete_call(self, call: ShownCall, arguments: Json | None, for_user: bool) -> None:
+        # The client neither runs nor waits for a call that is marked as the provider's.
+        if arguments is not None:
+            self.send(
+                "tool-input-available",
+                toolCallId=call.id,
+                toolName=call.name,
+                input=arguments,
+                providerExecuted=None if for_user else True,
+            )
+
+    def ask(self, call: ShownCall, answer: Resolution | None) -> None:
+        self.send("tool-approval-request", approvalId=call.id, toolCallId=call.id)
+        if answer:
+            verdict = {"approved": bool(answer.approved), "reason": answer.reason}
+            self.send("tool-approval-response", approvalId=call.id, **verdict)
+
+    def show_progress(self, call: ShownCall, news: Json) -> None:
+        self.send("data-tool-progress", id=call.id, data=news)
+
+    def show_result(self, call: ShownCall, content: str, is_error: bool, denied: bool) -> None:
+        if denied:
+            self.send("tool-output-denied", toolCallId=call.id)
+            return
+        outcome = {"errorText": content} if is_error else {"output": _value_of(content)}
+        kind = "tool-output-error" if is_error else "tool-output-available"
+        self.send(kind, toolCallId=call.id, providerExecuted=True, **outcome)
+
+    def pause(self, waiting: list[ShownCall]) -> None:
+        self._finish("finish", finishReason="tool-calls")
+
+    def end(self, done: Done) -> None:
+        if done.error:
+            self._finish("error", errorText=done.error.message)
+        elif done.reason == "cancelled":
+            self._finish("abort", reason="The run was cancelled.")
+        else:
+            self._finish("finish", finishReason=_FINISH_REASONS.get(done.reason, done.reason))
+
+    def _finish(self, kind: str, **fields: object) -> None:
+        if self.step:
+            self.send("finish-step")
+        self.send(kind, **fields)
+        self.frames.append(b"data: [DONE]\n\n")
+
+
+def _value_of(content: str) -> object:
+    """A tool's JSON, so that a component can use its fields. The SDK refuses two keys."""
+    if content.startswith(("{", "[")) and not (
+        '"__proto__"' in content or '"prototype"' in content
+    ):
+        with suppress(ValueError):
+            return jsontext.decode(content.encode())
+    return content

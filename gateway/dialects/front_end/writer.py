@@ -1,0 +1,223 @@
+"""Follows a run's steps, texts and calls, and ends the response when only the user can go on."""
+
+from abc import abstractmethod
+from collections.abc import Container, Mapping, Sequence
+
+from msgspec.json import encode
+
+from gateway.commands import Resolution
+from gateway.dialects.base import Writer
+from gateway.events import (
+    Done,
+    Event,
+    Needs,
+    Reasoning,
+    Token,
+    ToolDelta,
+    ToolProgress,
+    ToolRequest,
+    ToolResult,
+    ToolStart,
+)
+from gateway.messages import Json
+from gateway.sse import frame
+from gateway.transcript import NOT_RUN
+
+_SUPERSEDED = "Error: The model changed the arguments, and this call was dropped."
+
+
+def split_id(shown_id: str) -> tuple[str, str]:
+    """The run and the call. Clients need ids that are unique in a chat, not only in a run."""
+    run, colon, call = shown_id.partition(":")
+    return (run, call) if colon and call and run.startswith("run_") else ("", shown_id)
+
+
+class ShownCall:
+    __slots__ = ("awaits", "fragments", "id", "is_whole", "name")
+
+    def __init__(self, id: str, name: str) -> None:
+        self.id, self.name = id, name
+        self.fragments: list[str] = []
+        self.is_whole = False
+        self.awaits: Needs | None = None
+
+
+class FrontEndWriter(Writer):
+    """Always reads a run from its first event. A protocol says what to `send` at each point."""
+
+    def __init__(self) -> None:
+        self.run = ""
+        self.frames: list[bytes] = []
+        self._calls: dict[str, ShownCall] = {}
+        self._open: dict[str, ShownCall] = {}
+        self.step = self._block = ""
+        self._step_has_calls = False
+        self._block_kind: type[Token | Reasoning] | None = None
+        self._template = b""
+        self._seen = 0
+        self._settled: Container[str] = ()
+        self._answers: Mapping[str, Resolution | None] = {}
+        self._may_pause = True
+
+    def rejoin(
+        self,
+        answers: Mapping[str, Resolution | None],
+        *,
+        may_pause: bool = True,
+        seen: int = 0,
+        settled: Container[str] = (),
+    ) -> None:
+        """The client has the events up to `seen`, and the results of the `settled` calls."""
+        self._answers, self._may_pause = answers, may_pause
+        self._seen, self._settled = seen, settled
+
+    def write(self, events: Sequence[Event]) -> bytes:
+        frames = self.frames
+        for event in events:
+            if type(event) is self._block_kind:
+                frames.append(self._template % encode(event.text))
+                continue
+            self._follow(event)
+            if event.seq <= max(self._seen, 1):
+                frames.clear()
+                if event.seq < self._seen:
+                    continue
+                self.begin()
+            if isinstance(event, ToolRequest | ToolResult):
+                self._pause_if_waiting()
+            if self.finished:
+                break
+        body = b"".join(frames) if events[-1].seq >= self._seen else b""
+        frames.clear()
+        return body
+
+    def send(self, kind: str, **fields: object) -> None:
+        """Both protocols refuse a null where a field may be left out."""
+        present = {name: value for name, value in fields.items() if value is not None}
+        self.frames.append(frame(encode({"type": kind, **present})))
+
+    def _follow(self, event: Event) -> None:
+        self.run = event.run
+        match event:
+            case Token() | Reasoning():
+                self._say(event)
+            case ToolDelta():
+                if not (call := self._call(event)).is_whole:
+                    call.fragments.append(event.arguments)
+                    self.add_arguments(call, event.arguments)
+            case ToolStart():
+                self._complete(call := self._call(event), event.arguments, for_user=False)
+                call.awaits = None
+            case ToolRequest():
+                is_open = event.call not in self._answers
+                self._complete(call := self._call(event), event.arguments, for_user=is_open)
+                call.awaits = event.needs if is_open else None
+                if event.needs == "approval":
+                    self.ask(call, self._answers.get(event.call))
+            case ToolProgress() if (call := self._call(event)).id not in self._settled:
+                news = {"message": event.message, "progress": event.progress, "total": event.total}
+                self.show_progress(call, {"toolCallId": call.id, "toolName": call.name} | news)
+            case ToolResult():
+                self._call(event)
+                content = _SUPERSEDED if event.superseded else event.content
+                failed = event.is_error or bool(event.superseded)
+                self._settle(event.call, content, failed, denied=bool(event.denied))
+            case Done():
+                if event.refusal:
+                    self._say(Token(event.run, event.seq, event.refusal))
+                for id in list(self._open):
+                    self._settle(id, NOT_RUN, True)
+                if self._answers and self._step_has_calls:
+                    # A message that ends in the client's results would be sent again and again.
+                    self._say(Token(event.run, event.seq, ""))
+                self._end_block()
+                self.end(event)
+                self.finished = True
+
+    def _say(self, event: Token | Reasoning) -> None:
+        self._enter_step(event.seq)
+        self._block, self._block_kind = f"{self.run}-{event.seq}", type(event)
+        is_reasoning = self._block_kind is Reasoning
+        delta = self.begin_block(self._block, is_reasoning)
+        self._template = b'data: %b,"delta":%%b}\n\n' % encode(delta)[:-1]
+        if event.text:
+            self.frames.append(self._template % encode(event.text))
+
+    def _end_block(self) -> None:
+        if self._block_kind:
+            self.end_block(self._block, self._block_kind is Reasoning)
+            self._block_kind = None
+
+    def _enter_step(self, seq: int) -> None:
+        """A model that speaks after all its calls have results is in a new round."""
+        self._end_block()
+        if not self.step or (self._step_has_calls and not self._open):
+            self.begin_step()
+            self.step, self._step_has_calls = f"{self.run}-step-{seq}", False
+
+    def _call(
+        self, event: ToolDelta | ToolStart | ToolRequest | ToolProgress | ToolResult
+    ) -> ShownCall:
+        if not (call := self._calls.get(event.call)):
+            self._enter_step(event.seq)
+            call = ShownCall(f"{self.run}:{event.call}", getattr(event, "name", "") or "unnamed")
+            self._calls[event.call] = self._open[event.call] = call
+            self._step_has_calls = True
+            self.begin_call(call)
+        return call
+
+    def _complete(self, call: ShownCall, arguments: Json | None, *, for_user: bool) -> None:
+        if not call.is_whole:
+            self.complete_call(call, arguments, for_user)
+            call.is_whole, call.fragments = True, []
+
+    def _settle(self, id: str, content: str, is_error: bool, *, denied: bool = False) -> None:
+        if call := self._open.pop(id, None):
+            self._complete(call, None, for_user=False)
+            if call.id not in self._settled:
+                self.show_result(call, content, is_error, denied)
+
+    def _pause_if_waiting(self) -> None:
+        waiting = list(self._open.values())
+        if self._may_pause and waiting and all(call.awaits for call in waiting):
+            self._end_block()
+            self.pause(waiting)
+            self.finished = True
+
+    @abstractmethod
+    def begin(self) -> None: ...
+
+    def begin_step(self) -> None:
+        """`step` is still the one before, if there was one."""
+
+    @abstractmethod
+    def begin_block(self, id: str, is_reasoning: bool) -> Json:
+        """Returns the fields that go with each `delta`."""
+
+    @abstractmethod
+    def end_block(self, id: str, is_reasoning: bool) -> None: ...
+
+    @abstractmethod
+    def begin_call(self, call: ShownCall) -> None: ...
+
+    @abstractmethod
+    def add_arguments(self, call: ShownCall, fragment: str) -> None: ...
+
+    @abstractmethod
+    def complete_call(self, call: ShownCall, arguments: Json | None, for_user: bool) -> None:
+        """`arguments` are final, whatever the fragments said. A call that never ran has none."""
+
+    def ask(self, call: ShownCall, answer: Resolution | None) -> None:
+        """The call needs approval. In a replay, it may already have its `answer`."""
+
+    @abstractmethod
+    def show_progress(self, call: ShownCall, news: Json) -> None: ...
+
+    @abstractmethod
+    def show_result(self, call: ShownCall, content: str, is_error: bool, denied: bool) -> None: ...
+
+    @abstractmethod
+    def pause(self, waiting: list[ShownCall]) -> None: ...
+
+    @abstractmethod
+    def end(self, done: Done) -> None: ...

@@ -1,0 +1,123 @@
+"""Counts a run as it goes, and writes its one line of log."""
+
+import logging
+import time
+from time import monotonic
+
+import msgspec
+from msgspec import Struct
+
+from gateway.assembler import Assembler
+from gateway.errors import Failure
+from gateway.events import Done, ToolResult
+from gateway.observe.base import Trace
+from gateway.observe.labels import OTHER, ModelLabels
+from gateway.observe.metrics import Metrics
+from gateway.runs.plan import Plan
+from gateway.tools.registry import Registry
+
+log = logging.getLogger("gateway")
+
+_MOST_TOKENS = 2**32
+_encode = msgspec.json.Encoder().encode
+
+
+class Line(Struct, gc=False, omit_defaults=True, tag_field="event", tag="run"):
+    """Nothing that a user, a model or a tool said has a place here, nor any error's message."""
+
+    time: float
+    run: str
+    door: str
+    caller: str
+    model: str
+    user: str | None = None
+    trace_id: str | None = None
+    upstream: str | None = None
+    reason: str | None = None
+    status: int | None = None
+    error: str | None = None
+    duration_ms: int | None = None
+    first_token_ms: int | None = None
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    tools: dict[str, int] | None = None
+    tool_errors: int = 0
+
+
+class Tally(Trace):
+    def __init__(self, plan: Plan, metrics: Metrics, models: ModelLabels, tools: Registry) -> None:
+        caller = plan.caller
+        self.line = Line(time.time(), plan.id, plan.door, (caller.parent or caller).id, plan.model)
+        if caller.parent:
+            self.line.user = caller.id
+        self._metrics = metrics
+        self._models = models
+        self._tools = tools
+        self._upstream = self._model = ""
+        self._running: tuple[str, ...] = ()
+        self._began = self._called = monotonic()
+
+    def model_called(self, upstream: str, model: str) -> None:
+        self._called = monotonic()
+        self._upstream = self.line.upstream = upstream
+        self._model = self._models[model]
+        self.line.model_calls += 1
+
+    def model_spoke(self) -> None:
+        now = monotonic()
+        series = ("time_to_first_token_seconds", self._upstream, self._model)
+        self._metrics.time(series, now - self._called)
+        if self.line.first_token_ms is None:
+            self.line.first_token_ms = int((now - self._began) * 1000)
+
+    def model_ended(self, reply: Assembler, failure: Failure | None) -> None:
+        counters, upstream, model = self._metrics.counters, self._upstream, self._model
+        status = str(failure.status) if failure else "ok" if reply.finish else "cancelled"
+        counters["model_calls", upstream, model, status] += 1
+        usage = reply.usage or {}
+        read, written = usage.get("prompt_tokens", -1), usage.get("completion_tokens", -1)
+        if 0 <= read < _MOST_TOKENS and 0 <= written < _MOST_TOKENS:  # a counter must never fall
+            counters["tokens", upstream, model, "input"] += read
+            counters["tokens", upstream, model, "output"] += written
+            self.line.input_tokens += read
+            self.line.output_tokens += written
+
+    def tool_started(self, call: str, name: str) -> None:
+        self._running += (call,)
+
+    def tool_ended(self, result: ToolResult) -> None:
+        line, outcome = self.line, outcome_of(result)
+        name = result.name if result.name in self._tools.tools else OTHER
+        self._metrics.counters["tool_calls", name, outcome] += 1
+        if result.call in self._running:
+            self._running = tuple(call for call in self._running if call != result.call)
+            self._metrics.time(("tool_duration_seconds", name), result.duration_ms / 1000)
+        line.tools = line.tools or {}
+        line.tools[name] = line.tools.get(name, 0) + 1
+        line.tool_errors += outcome == "error"
+
+    def run_ended(self, done: Done | None) -> None:
+        line, seconds = self.line, monotonic() - self._began
+        if done:
+            self._metrics.counters["runs", line.door, done.reason] += 1
+            self._metrics.time(("run_duration_seconds", line.door), seconds)
+        if log.isEnabledFor(logging.INFO):
+            line.reason, line.duration_ms = done.reason if done else "moved", int(seconds * 1000)
+            if done and done.error:
+                line.status, line.error = done.error.status, code_of(done.error)
+            # `log.info` would also search the stack for its caller.
+            text = _encode(line).decode()
+            log.handle(log.makeRecord(log.name, logging.INFO, "", 0, text, (), None))
+
+
+def outcome_of(result: ToolResult) -> str:
+    if result.denied or result.superseded:
+        return "denied" if result.denied else "superseded"
+    return "error" if result.is_error else "ok"
+
+
+def code_of(failure: Failure) -> str:
+    """An upstream may put any text where a code belongs."""
+    code = failure.code
+    return code if len(code) <= 64 and code.isidentifier() else "upstream_error"
