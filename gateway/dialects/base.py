@@ -131,6 +131,13 @@ def bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
+def detail(usage: Json, group: str, name: str) -> int:
+    """A count within a usage's details, which providers leave out or set to null at will."""
+    details = usage.get(group)
+    count = details.get(name) if isinstance(details, dict) else None
+    return count if isinstance(count, int) else 0
+
+
 def failure_of(done: Done) -> Failure | None:
     """For protocols in which a run that did not reach its answer can only be an error."""
     if done.reason == "cancelled":

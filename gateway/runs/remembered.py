@@ -66,8 +66,9 @@ async def restore(
 async def kept(store: Store, account: str, run: str) -> list[Message]:
     [fields] = await store.get([f"kept:{account}:{run}"])
     if not fields:
-        message = "The previous response was not found: it was not stored, or has expired."
-        raise GatewayError(404, "previous_response_not_found", message)
+        message = "Previous response not found: it was not stored, or has expired."
+        param = "previous_response_id"
+        raise GatewayError(400, "previous_response_not_found", message, param=param)
     return _decode_messages(fields["messages"])
 
 

@@ -1,0 +1,47 @@
+"""What the reader and the writer both know of a message: its blocks and why it stopped."""
+
+from gateway import transcript
+from gateway.assembler import Finish
+from gateway.messages import Json
+
+NAME = "anthropic"
+
+_CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "schema_enforcement_failed")
+FINISHES: dict[object, Finish] = {
+    **dict.fromkeys(_CUT_SHORT, "length"),
+    "pause_turn": "length",  # the provider's own tools are not done, and only a client can go on
+    "refusal": "content_filter",
+}
+
+STREAMED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+
+
+class Block:
+    """One content block, added up from its deltas."""
+
+    __slots__ = ("fields", "pieces", "type")
+
+    def __init__(self, start: Json) -> None:
+        self.type: str = start["type"]
+        self.fields = dict(start)
+        self.pieces: list[str] = []
+
+    def add(self, delta: Json) -> None:
+        if field := STREAMED.get(delta["type"]):
+            self.pieces.append(delta.get(field) or "")
+        elif "citation" in delta:
+            if not isinstance(self.fields.get("citations"), list):
+                self.fields["citations"] = []
+            self.fields["citations"].append(delta["citation"])
+        else:
+            self.fields |= {name: value for name, value in delta.items() if name != "type"}
+
+    def whole(self) -> Json:
+        text = "".join(self.pieces)
+        if self.type in ("text", "thinking"):
+            return self.fields | {self.type: text}
+        if text:
+            return self.fields | {
+                "input": transcript.arguments_of({"function": {"arguments": text}})
+            }
+        return self.fields

@@ -1,0 +1,189 @@
+"""A question as a Messages request."""
+
+from gateway import transcript
+from gateway.dialects import crossing
+from gateway.dialects.anthropic.blocks import NAME
+from gateway.dialects.base import Question
+from gateway.dialects.crossing import Options, Part, present, text_part
+from gateway.messages import Json, Message, Prompt
+from gateway.transcript import inexpressible
+
+_PASSED_ON = ("top_k", "thinking", "output_config", "cache_control")
+_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+
+
+def headers(key: str | None) -> dict[str, str]:
+    return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+
+
+def tool(function: Json) -> Json:
+    return present(
+        name=function["name"],
+        description=function.get("description") or None,
+        input_schema={"type": "object"} | (function.get("parameters") or crossing.NO_PARAMETERS),
+        strict=function.get("strict") or None,
+        cache_control=function.get("cache_control"),
+    )
+
+
+def request(question: Question) -> Json:
+    prompt = question.prompt
+    fields = prompt.native if prompt.dialect == NAME else None
+    body: Json = {"max_tokens": question.upstream.max_tokens}
+    body |= (_translated(prompt) if fields is None else fields) | _history(question)
+    body["model"] = question.model
+
+    if question.server_tools:
+        body["tools"] = [question.server_tools, *body.get("tools", ())]
+    if choice := body.get("tool_choice"):
+        forced = choice["type"] in ("any", "tool")
+        if forced and not question.first_round:
+            rest = present(disable_parallel_tool_use=choice.get("disable_parallel_tool_use"))
+            body["tool_choice"] = {"type": "auto"} | rest
+        elif not (forced or body.get("tools")):  # the client may have counted on the gateway's
+            del body["tool_choice"]
+    if body.get("thinking", {}).get("type") == "enabled" and _began_unthinking(body["messages"]):
+        del body["thinking"]
+    if question.stream:
+        body["stream"] = True
+    return body
+
+
+def _translated(prompt: Prompt) -> Json:
+    given = prompt.options
+    options = crossing.options_for(NAME, prompt, (*_PASSED_ON, "stop"))
+    thinking, output = (
+        crossing.checked_at(name, given.get(name) or {}, Json)
+        for name in ("thinking", "output_config")
+    )
+    if effort := options.reasoning_effort:
+        thinking = thinking or {"type": "disabled" if effort == "none" else "adaptive"}
+        if effort != "none":
+            output = {"effort": "low" if effort == "minimal" else effort} | output
+    if (shape := options.response_format) and shape.type != "text":
+        if not (schema := shape.json_schema.get("schema")):
+            raise inexpressible("response_format", NAME)
+        output = output | {"format": {"type": "json_schema", "schema": schema}}
+    stop, user = given.get("stop"), options.user or given.get("safety_identifier")
+    return present(
+        max_tokens=options.max_completion_tokens or options.max_tokens,
+        temperature=options.temperature,
+        top_p=options.top_p,
+        top_k=given.get("top_k"),
+        stop_sequences=[stop] if isinstance(stop, str) else stop or None,
+        thinking=thinking or None,
+        output_config=output or None,
+        cache_control=given.get("cache_control"),
+        metadata={"user_id": user} if user else None,
+        tools=[tool(function) for function in crossing.functions_for(NAME, prompt)] or None,
+        tool_choice=_tool_choice(options),
+    )
+
+
+def _tool_choice(options: Options) -> Json | None:
+    wanted = options.tool_choice or "auto"
+    if isinstance(wanted, str):
+        choice: Json = {"type": _CHOICES[wanted]}
+    elif wanted.function:
+        choice = {"type": "tool", "name": wanted.function.name}
+    else:
+        raise inexpressible("tool_choice", NAME)
+    if options.parallel_tool_calls is False and wanted != "none":
+        return choice | {"disable_parallel_tool_use": True}
+    return choice if options.tool_choice else None
+
+
+def _history(question: Question) -> Json:
+    system: list[Json] = []
+    turns: list[Json] = []
+    instructions = set(map(id, question.prompt.instructions))
+    after_result = False
+    for message in question.messages:
+        entry = message.native[0] if message.native else _entry(message)
+        if message.is_system and (not message.native or id(message) in instructions):
+            system += _as_blocks(entry["content"])
+            continue
+        if message.role == "assistant" and isinstance(entry["content"], list):
+            entry = entry | {"content": list(filter(_can_return, entry["content"]))}
+            if not entry["content"]:
+                continue
+        if after_result and entry["role"] == "user":  # a round's results make one message
+            turns[-1]["content"] += _as_blocks(entry["content"])
+        elif message.role == "tool":
+            turns.append(entry | {"content": list(entry["content"])})
+        else:
+            turns.append(entry)
+        after_result = message.role == "tool"
+    is_plain = len(system) == 1 and len(system[0]) == 2
+    return present(system=system[0]["text"] if is_plain else system or None, messages=turns)
+
+
+def _as_blocks(content: str | list[Json]) -> list[Json]:
+    if isinstance(content, str):
+        return [text_part(content)] if content else []
+    return content
+
+
+def _can_return(block: Json) -> bool:
+    """Blank text is refused, and so is thinking that was cut off or is another model's."""
+    if block["type"] == "thinking":
+        return bool(block.get("signature"))
+    return block["type"] != "text" or bool(block["text"].strip())
+
+
+def _began_unthinking(turns: list[Json]) -> bool:
+    """A turn that is in the midst of its tools cannot switch to a thinking budget."""
+    kinds: set[str] = set()
+    for turn in reversed(turns):
+        found = {block["type"] for block in _as_blocks(turn["content"])}
+        if turn["role"] == "user" and "tool_result" not in found:
+            break
+        kinds |= found
+    return "tool_use" in kinds and not kinds & {"thinking", "redacted_thinking"}
+
+
+def _entry(message: Message) -> Json:
+    chat, parts = message.chat, crossing.parts_for(NAME, message)
+    blocks = [
+        _block(part) | present(cache_control=part.cache_control)
+        for part in parts
+        if part.type != "text" or part.text
+    ]
+    is_plain = isinstance(chat.get("content"), str) and len(parts) == 1
+    if message.role == "tool":
+        marks = [block.pop("cache_control") for block in blocks if "cache_control" in block]
+        result = present(
+            type="tool_result",
+            tool_use_id=chat["tool_call_id"],
+            content=chat["content"] if is_plain else blocks or None,
+            is_error=message.is_error or None,
+            cache_control=marks[-1] if marks else None,
+        )
+        blocks = [result]
+    for call in message.calls:
+        use = {"type": "tool_use", "id": call["id"], "name": call["function"]["name"]}
+        blocks.append(use | {"input": transcript.arguments_of(call)})
+    if blocks and chat.get("cache_control"):
+        blocks[-1]["cache_control"] = chat["cache_control"]
+    elif is_plain and message.role == "user":
+        return {"role": "user", "content": chat["content"]}
+    return {"role": "assistant" if message.role == "assistant" else "user", "content": blocks}
+
+
+def _block(part: Part) -> Json:
+    if part.type == "text":
+        return text_part(part.text or "")
+    if part.type == "image_url" and part.image_url:
+        return {"type": "image", "source": _source(part.image_url.url)}
+    if part.type == "file" and part.file and (data := part.file.file_data):
+        url = data if data.startswith("data:") else f"data:application/pdf;base64,{data}"
+        return present(type="document", source=_source(url), title=part.file.filename)
+    raise inexpressible("file_id" if part.file else part.type[:100], NAME)
+
+
+def _source(url: str) -> Json:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    header, _, data = url.partition(",")
+    media_type = header.removeprefix("data:").partition(";")[0]
+    return {"type": "base64", "media_type": media_type, "data": data}

@@ -1,0 +1,139 @@
+"""A question as a Responses request."""
+
+from itertools import takewhile
+from typing import Any
+
+from msgspec.structs import asdict
+
+from gateway.dialects import crossing
+from gateway.dialects.base import Question
+from gateway.dialects.crossing import Options, Part, present
+from gateway.dialects.responses.items import NAME
+from gateway.messages import Json, Message, Prompt
+from gateway.transcript import inexpressible
+
+_PASSED_ON = (
+    *("metadata", "store", "service_tier", "safety_identifier", "truncation", "moderation"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+)
+_ENCRYPTED = "reasoning.encrypted_content"
+
+
+def tool(function: Json) -> Json:
+    return present(
+        type="function",
+        name=function["name"],
+        description=function.get("description"),
+        parameters=function.get("parameters") or crossing.NO_PARAMETERS,
+        strict=bool(function.get("strict")),  # left out, it would mean true
+    )
+
+
+def request(question: Question) -> Json:
+    prompt, messages = question.prompt, question.messages
+    fields = prompt.native if prompt.dialect == NAME else None
+    body = (_translated(prompt) if fields is None else fields) | {"model": question.model}
+    if fields is not None:
+        leading = list(takewhile(lambda m: m.is_system and not m.native, messages))
+        messages = messages[len(leading) :]
+        body |= present(instructions="\n\n".join(message.text for message in leading) or None)
+    is_stored = body.get("store") is not False
+    body["input"] = [item for message in messages for item in _items(message, is_stored)]
+    if _ENCRYPTED not in (included := body.get("include", ())):
+        body["include"] = [*included, _ENCRYPTED]
+
+    if question.server_tools:
+        body["tools"] = [question.server_tools, *body.get("tools", ())]
+    choice: Any = body.get("tool_choice")
+    if not body.get("tools"):  # the client may have counted on the gateway's
+        if choice in ("auto", "none"):
+            del body["tool_choice"]
+    elif choice and choice != "none" and not question.first_round:
+        is_limit = isinstance(choice, dict) and choice["type"] == "allowed_tools"
+        body["tool_choice"] = choice | {"mode": "auto"} if is_limit else "auto"
+    if question.stream:
+        body["stream"] = True
+    else:
+        body.pop("stream_options", None)
+    return body
+
+
+def _translated(prompt: Prompt) -> Json:
+    given = prompt.options
+    options = crossing.options_for(NAME, prompt, (*_PASSED_ON, "verbosity", "reasoning"))
+    reasoning = crossing.checked_at("reasoning", given.get("reasoning") or {}, Json)
+    shape = options.response_format
+    text = present(
+        format=shape and shape.json_schema | {"type": shape.type}, verbosity=given.get("verbosity")
+    )
+    return {"store": False} | present(
+        **{name: given.get(name) for name in _PASSED_ON},
+        max_output_tokens=options.max_completion_tokens or options.max_tokens,
+        temperature=options.temperature,
+        top_p=options.top_p,
+        user=options.user,
+        text=text or None,
+        reasoning=present(effort=options.reasoning_effort) | reasoning or None,
+        tools=[tool(function) for function in crossing.functions_for(NAME, prompt)] or None,
+        tool_choice=_tool_choice(options),
+        parallel_tool_calls=options.parallel_tool_calls,
+    )
+
+
+def _tool_choice(options: Options) -> object:
+    choice = options.tool_choice
+    if choice is None or isinstance(choice, str):
+        return choice
+    if not choice.function:
+        raise inexpressible("tool_choice", NAME)
+    return {"type": "function", "name": choice.function.name}
+
+
+def _items(message: Message, is_stored: bool) -> list[Json]:
+    if message.native is not None:
+        kept = [item for item in message.native if is_stored or not _is_mere_reference(item)]
+        if len(kept) == len(message.native):
+            return kept
+        # An id would make the upstream look for the reasoning that came before it.
+        return [{name: value for name, value in item.items() if name != "id"} for item in kept]
+
+    content = _content(message)
+    if message.role == "tool":
+        call_id = message.chat["tool_call_id"]
+        return [{"type": "function_call_output", "call_id": call_id, "output": content}]
+    said = {"type": "message", "role": message.role, "content": content}
+    items = [said] if content or message.role != "assistant" else []
+    for call in message.calls:
+        function = call["function"]
+        item = {"type": "function_call", "call_id": call["id"], "name": function["name"]}
+        items.append(item | {"arguments": function.get("arguments") or "{}"})
+    return items
+
+
+def _is_mere_reference(item: Json) -> bool:
+    """Reasoning that only an upstream which had stored it could make sense of."""
+    is_reasoning = item.get("type") == "reasoning"
+    return is_reasoning and not (item.get("encrypted_content") or item.get("content"))
+
+
+def _content(message: Message) -> str | list[Json]:
+    parts = [_part(part) for part in crossing.parts_for(NAME, message)]
+    if message.role != "assistant" and (len(parts) > 1 or any(len(p) > 2 for p in parts)):
+        return parts
+    if all(part["type"] == "input_text" for part in parts):
+        return "".join(part["text"] for part in parts)
+    if message.role == "assistant":
+        raise inexpressible("media in an assistant message", NAME)
+    return parts
+
+
+def _part(part: Part) -> Json:
+    mark = present(prompt_cache_breakpoint=part.prompt_cache_breakpoint)
+    if part.type == "text":
+        return {"type": "input_text", "text": part.text or ""} | mark
+    if part.type == "image_url" and (image := part.image_url):
+        fields = {"image_url": image.url, "detail": image.detail or "auto"}
+        return {"type": "input_image"} | fields | mark
+    if part.type == "file" and part.file:
+        return {"type": "input_file"} | present(**asdict(part.file)) | mark
+    raise inexpressible(part.type[:100], NAME)

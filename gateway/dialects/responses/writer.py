@@ -1,0 +1,239 @@
+"""A run as one response, with its items and events numbered in a row across the rounds."""
+
+import time
+
+from msgspec.json import decode, encode
+
+from gateway import sse
+from gateway.dialects.base import failure_of
+from gateway.dialects.chat.writer import error_body
+from gateway.dialects.responses import usage
+from gateway.dialects.responses.items import (
+    NAME,
+    PROSE,
+    PROSE_OF_DELTA,
+    REFUSAL,
+    SUMMARY,
+    TEXT,
+    Prose,
+    item_id,
+    response_id,
+)
+from gateway.dialects.sectioned import SectionWriter
+from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
+from gateway.messages import Json
+
+_EMPTY: dict[str, Json] = {
+    "message": {"role": "assistant", "status": "in_progress"},
+    "function_call": {"arguments": "", "status": "in_progress"},
+}
+_NOT_THE_UPSTREAMS = frozenset(
+    {"id", "object", "created_at", "status", "error", "output", "usage", "incomplete_details"}
+    | {"instructions", "tools", "tool_choice", "previous_response_id", "store"}
+)
+
+
+class _Item:
+    """`pieces` are those of its open part, or of a call's arguments."""
+
+    __slots__ = ("fields", "index", "pieces", "prose", "source")
+
+    def __init__(self, index: int, fields: Json) -> None:
+        self.index = index
+        self.fields = fields
+        self.prose: Prose | None = None
+        self.source = 0
+        self.pieces: list[str] = []
+
+    @property
+    def place(self) -> Json:
+        place = {"item_id": self.fields["id"], "output_index": self.index}
+        if self.prose:
+            place[self.prose.index_name] = len(self.fields[self.prose.holder])
+        return place
+
+    def text_event(self, stage: str, **fields: object) -> Json:
+        assert self.prose
+        event = {"type": f"{self.prose.text_events}.{stage}"} | self.place
+        return event | ({"logprobs": []} if self.prose is TEXT else {}) | fields
+
+
+class ResponseWriter(SectionWriter):
+    """Open items go by the label that their reader gave them; the writer's own has none.
+
+    A `Token` or `Reasoning` goes into the part that was begun last, whoever began it.
+    """
+
+    def __init__(self, echoed: Json) -> None:
+        super().__init__()
+        self._response = echoed
+        self._output: list[Json] = []
+        self._open: dict[str, _Item] = {}
+        self._ids: set[str] = set()
+        self._sequence = -1
+        self._pieces: list[str] = []
+        self._template = b""
+        self._call = ""
+        self._has_refused = False
+        self._cut_details: object = None
+
+    def send(self, event: Json) -> None:
+        self._sequence += 1
+        super().send(event | {"sequence_number": self._sequence})
+
+    def delta(self, text: str) -> None:
+        self._sequence += 1
+        self._pieces.append(text)
+        self.frames.append(self._template % (encode(text), self._sequence))
+
+    def take(self, event: Event) -> None:
+        if type(event) is Token:
+            self._say(TEXT, event.text)
+        elif type(event) is Reasoning:
+            self._say(SUMMARY, event.text)
+        elif type(event) is Frame:
+            self._forwarded(event.label, decode(event.data))
+        elif type(event) is ClientCall:
+            self._add_to_call(event)
+        elif type(event) is Start:
+            self._response |= {
+                "id": response_id(event.run),
+                "object": "response",
+                "created_at": int(time.time()),
+                "model": event.model,
+                "status": "in_progress",
+                **dict.fromkeys(("error", "incomplete_details", "usage")),
+            }
+            self.send({"type": "response.created", "response": self.whole()})
+            self.send({"type": "response.in_progress", "response": self.whole()})
+        elif type(event) is Done:
+            self._end(event)
+
+    def whole(self) -> Json:
+        return self._response | {"output": self._output}
+
+    def _say(self, prose: Prose, text: str) -> None:
+        if not prose.event or self.flowing is not prose.event:
+            self._begin_part(self._add_item("", {"type": prose.item}), prose, 0)
+        self.delta(text)
+
+    def _add_to_call(self, event: ClientCall) -> None:
+        if event.call != self._call:
+            self._call = event.call
+            own = {"type": "function_call", "call_id": event.call, "name": event.name}
+            self._add_item("", (event.extra or {}).get(NAME, {}) | own | _EMPTY["function_call"])
+        if event.arguments:
+            item = self._open[""]
+            item.pieces.append(event.arguments)
+            kind = "response.function_call_arguments.delta"
+            self.send({"type": kind, "delta": event.arguments} | item.place)
+
+    def _forwarded(self, label: str, event: Json) -> None:
+        kind, item = event["type"], self._open.get(label)
+        if kind == "round.end":
+            self._close_forwarded("completed")
+            fields = event["response"]
+            self._response |= {k: v for k, v in fields.items() if k not in _NOT_THE_UPSTREAMS}
+            self._cut_details = fields.get("incomplete_details")
+        elif kind == "response.output_item.added":
+            self._add_item(label, event["item"])
+        elif not item:
+            return
+        elif kind == "response.output_item.done":
+            self._close_item(label, event["item"])
+        elif kind == "part.begin":
+            self._begin_part(item, PROSE[event["kind"]], event["index"])
+        elif kind == "part.end":
+            if item.prose is PROSE[event["part"]["type"]] and item.source == event["index"]:
+                self._end_part(item, event["part"])
+        elif kind in PROSE_OF_DELTA:
+            item.pieces.append(event["delta"])
+            self.send(item.text_event("delta") | event | item.place)
+        else:
+            self.send(event | item.place)
+
+    def _add_item(self, label: str, fields: Json) -> _Item:
+        self._close_item("")
+        self._close_item(label)
+        kind, id, index = fields["type"], fields.get("id"), len(self._output)
+        if not id or id in self._ids:
+            id = item_id(kind, self._response["id"], index)
+        self._ids.add(id)
+        fields = _EMPTY.get(kind, {}) | fields | {"id": id}
+        if kind in ("message", "reasoning"):
+            fields |= {"content": []} | ({"summary": []} if kind == "reasoning" else {})
+        item = self._open[label] = _Item(index, fields)
+        self._output.append(fields)
+        self.flowing = None
+        self.send({"type": "response.output_item.added", "output_index": index, "item": fields})
+        return item
+
+    def _begin_part(self, item: _Item, prose: Prose, source: int) -> None:
+        if item.prose is not prose or item.source != source:
+            self._end_part(item)
+            item.prose, item.source, item.pieces = prose, source, []
+            part = _part(prose, "")
+            self.send({"type": f"{prose.part_events}.added", "part": part} | item.place)
+        self._has_refused |= prose is REFUSAL
+        self.flowing, self._pieces = prose.event, item.pieces
+        event = item.text_event("delta")
+        start = encode(event)[:-1].replace(b"%", b"%%")
+        rest = b',"delta":%b,"sequence_number":%d}'
+        self._template = sse.frame(start + rest, event["type"].encode())
+
+    def _end_part(self, item: _Item, given: Json | None = None) -> None:
+        if not (prose := item.prose):
+            return
+        text = "".join(item.pieces)
+        part = _part(prose, text) | (given or {}) | {prose.field: text}
+        summed_up = {name: part[name] for name in (prose.field, "logprobs") if part.get(name)}
+        self.send(item.text_event("done", **summed_up))
+        self.send({"type": f"{prose.part_events}.done", "part": part} | item.place)
+        item.fields[prose.holder].append(part)
+        item.prose = None
+        if item.pieces is self._pieces:
+            self.flowing = None
+
+    def _close_item(self, label: str, given: Json | None = None, status: str = "completed") -> None:
+        if not (item := self._open.pop(label, None)):
+            return
+        self._end_part(item)
+        fields = item.fields
+        if fields["type"] == "function_call":
+            fields["arguments"] = "".join(item.pieces)
+            summed_up = {"name": fields["name"], "arguments": fields["arguments"]}
+            self.send({"type": "response.function_call_arguments.done"} | summed_up | item.place)
+        if "status" in fields:
+            fields["status"] = status
+        fields |= (given or {}) | {"id": fields["id"]}
+        self.send({"type": "response.output_item.done", "output_index": item.index, "item": fields})
+
+    def _close_forwarded(self, status: str) -> None:
+        for label in [label for label in self._open if label]:
+            self._close_item(label, status=status)
+
+    def _end(self, done: Done) -> None:
+        response = self._response
+        response["usage"] = usage.from_common(done.usage) if done.usage else None
+        if failure := failure_of(done):
+            # The documented event has these fields at its top, but the SDK raises only for `error`.
+            body = error_body(failure)
+            self.send(body["error"] | body | {"type": "error"})
+            response |= {"status": "failed"} | body
+        else:
+            if done.refusal and not self._has_refused:
+                self._say(REFUSAL, done.refusal)
+            status = response["status"] = "completed" if done.reason == "stop" else "incomplete"
+            self._close_forwarded(status)
+            self._close_item("", status=status)
+            if done.reason != "stop":
+                reason = (
+                    "content_filter" if done.reason == "content_filter" else "max_output_tokens"
+                )
+                response["incomplete_details"] = self._cut_details or {"reason": reason}
+        self.send({"type": f"response.{response['status']}", "response": self.whole()})
+
+
+def _part(prose: Prose, text: str) -> Json:
+    part: Json = {"type": prose.name, prose.field: text}
+    return part | {"annotations": [], "logprobs": []} if prose is TEXT else part

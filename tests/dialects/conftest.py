@@ -1,0 +1,14 @@
+import httpx2
+import pytest
+
+
+@pytest.fixture
+def gateway_on(start, cleanup):
+    """A gateway whose upstream speaks a dialect, with one connection pool for all its SDKs."""
+
+    async def gateway_on(dialect, *tools, upstream=None, **settings):
+        gateway = await start(*tools, upstream={"dialect": dialect} | (upstream or {}), **settings)
+        gateway.sdk_http = await cleanup.enter_async_context(httpx2.AsyncClient(verify=False))
+        return gateway
+
+    return gateway_on
