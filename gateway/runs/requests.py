@@ -41,17 +41,13 @@ class Requests:
         """Stores all that is needed to go on after a restart, and then tells the client."""
         run = self._run
         key = f"run:{run.id}"
-        writes = [Set(key, "plan", msgspec.json.encode(run.plan))]
-        gate = run.journal.hold()
-        for call in calls:
-            event = run.journal.add(ToolRequest, *call)
-            assert isinstance(event, ToolRequest)
-            pending = Pending(event, self._open[event.call][0])
-            writes.append(Set(key, f"request:{event.call}", msgspec.json.encode(pending)))
-        try:
-            await run.barrier(writes)
-        finally:
-            run.journal.release(gate)
+        async with run.stored_first() as writes:
+            writes.append(Set(key, "plan", msgspec.json.encode(run.plan)))
+            for call in calls:
+                event = run.journal.add(ToolRequest, *call)
+                assert isinstance(event, ToolRequest)
+                pending = Pending(event, self._open[event.call][0])
+                writes.append(Set(key, f"request:{event.call}", msgspec.json.encode(pending)))
 
     def take(self, answers: Mapping[str, Resolution | None]) -> None:
         for call, resolution in answers.items():

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from time import monotonic
 
 import msgspec
@@ -134,6 +135,20 @@ class Run:
             draft = Draft()
             draft.writes = [Set("probe", "run", self.id.encode()), Expire("probe", 60)]
         await self.services.scribe.save(draft, sync=draft is self.journal.draft)
+
+    @asynccontextmanager
+    async def stored_first(self) -> AsyncIterator[list[Write]]:
+        """A barrier, with the writes put in its list, that holds back the events added within."""
+        gate = self.journal.hold()
+        writes: list[Write] = []
+        try:
+            yield writes
+            await self.barrier(writes)
+        except Refused:
+            self.journal.disown()
+            raise
+        finally:
+            self.journal.release(gate)
 
     async def _live(self, on_end: Callable[["Run"], None], unfinished: list[Call]) -> None:
         done = None

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -143,25 +144,28 @@ class Executor:
 
     async def _follow_answer(self, job: _Job) -> None:
         answer = await self._run.requests.answer(job.id)
-        if answer is None:
-            self._report(job, ("Error: The request expired with no answer from the user.", True))
-        elif answer.content is not None:
-            self._report(job, (answer.content, answer.is_error))
-        elif answer.approved and job.tool:
+        if answer and answer.approved and job.tool:
             await self._perform(job, job.tool)
-        else:
-            reason = f" Reason: {answer.reason}" if answer.reason else ""
-            self._report(job, (f"Error: The user denied this call.{reason}", True), denied=True)
-        await self._run.barrier()  # or a crash would have the answer acted on a second time
+            return
+        async with self._run.stored_first():  # or a crash would have the answer acted on again
+            if answer is None:
+                expired = "Error: The request expired with no answer from the user."
+                self._report(job, (expired, True))
+            elif answer.content is not None:
+                self._report(job, (answer.content, answer.is_error))
+            else:
+                reason = f" Reason: {answer.reason}" if answer.reason else ""
+                self._report(job, (f"Error: The user denied this call.{reason}", True), denied=True)
 
     async def _perform(self, job: _Job, tool: Tool) -> None:
         run = self._run
+        barrier = nullcontext if tool.read_only and not tool.approval else run.stored_first
         async with self._slots:
             job.started_at = monotonic()
-            run.journal.emit(ToolStart, job.id, job.name, job.arguments, run.progress.round)
-            run.trace.tool_started(job.id, job.name)
+            async with barrier():
+                run.journal.emit(ToolStart, job.id, job.name, job.arguments, run.progress.round)
+                run.trace.tool_started(job.id, job.name)
             if not tool.read_only:
-                await run.barrier()
                 job.acting = run.progress.had_side_effect = True
             context = ToolContext(run.plan.caller, run.id, job.id, self._reporter(job))
             arguments = copy.deepcopy(job.arguments)  # the original is in events not yet stored
@@ -169,9 +173,8 @@ class Executor:
             job.outcome = await invoke(tool, arguments, context, timeout, run.services.redact)
             job.duration = monotonic() - job.started_at
         if not job.tentative:
-            self._report(job, job.outcome)
-            if job.acting:
-                await run.barrier()
+            async with barrier():
+                self._report(job, job.outcome)
 
     def _reporter(self, job: _Job) -> Callable[..., None]:
         loop = asyncio.get_running_loop()
