@@ -51,15 +51,16 @@ def node(start):
 
 
 @pytest.fixture
-def process(launch, tmp_path):
+def process(model, launch, tmp_path):
     """The same in a process of its own, for signals."""
     numbers = itertools.count()
 
     def process(store, *flags, stderr=None, **runs):
         config = tmp_path / f"node{next(numbers)}.toml"
         lines = (f"{name} = {value}" for name, value in ({"lease": 1} | runs).items())
-        config.write_text("\n".join(["[runs]", *lines]))
+        upstream = f"upstreams.main.base_url = {model.url!r}"
+        config.write_text("\n".join([upstream, "[runs]", *lines]))
         flags = ("--store", store, "--config", config, "--tools", shop.__file__, *flags)
-        return launch(*flags, stderr=stderr)
+        return launch(*flags, env={"LLM_BASE_URL": ""}, stderr=stderr)
 
     return process

@@ -150,9 +150,10 @@ async def test_deleting_a_run_lets_its_side_effect_finish_first(model, node, sto
     assert (await gateway.http.get("/v1/conversations/c")).json()["run"] is None
 
 
-async def test_a_run_that_goes_while_it_is_read_ends_with_an_error(model, node, store):
-    model.script(Reply(b"".join(token("x" * 2000) for _ in range(9000)), end()))
-    gateway = await node(store)
+async def test_a_run_that_goes_while_it_is_read_ends_with_an_error(model, node):
+    """The run is longer than what the gateway and the sockets hold for a reader who waits."""
+    model.script(Reply(b"".join(token("x" * 2000) for _ in range(13_000)), end()))
+    gateway = await node("memory")
     run, _ = await begin(gateway, "start", detach=True)
     await ended(gateway, run)
     async with gateway.stream(f"/v1/runs/{run}/events") as events:
