@@ -53,12 +53,12 @@ class AgUiWriter(FrontEndWriter):
         if fragment:
             self.send("TOOL_CALL_ARGS", toolCallId=call.id, delta=fragment)
 
-    def complete_call(self, call: ShownCall, arguments: Json | None, for_user: bool) -> None:
-        if arguments is not None and not _spell(call.fragments, arguments):
+    def complete_call(self, call: ShownCall, for_user: bool) -> None:
+        if call.arguments is not None and not _spell(call.fragments, call.arguments):
             if any(call.fragments):  # starting a call again replaces its arguments
                 self.send("TOOL_CALL_END", toolCallId=call.id)
                 self.begin_call(call)
-            self.add_arguments(call, encode(arguments).decode())
+            self.add_arguments(call, encode(call.arguments).decode())
         self.send("TOOL_CALL_END", toolCallId=call.id)
 
     def show_progress(self, call: ShownCall, news: Json) -> None:

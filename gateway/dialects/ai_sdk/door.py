@@ -44,8 +44,7 @@ class _Part(Struct, gc=False, rename="camel"):
 
     def result(self) -> tuple[str, bool] | None:
         if self.state == "output-available" and not self.preliminary:
-            output = self.output
-            return output if isinstance(output, str) else encode(output).decode(), False
+            return _as_text(self.output), False
         if self.state == "output-error":
             return self.error_text or "Error: The tool failed.", True
         if self.state == "output-denied":
@@ -92,6 +91,10 @@ def parse(body: Json) -> Turn:
     )
 
 
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else encode(value).decode()
+
+
 def _said(message: _UiMessage) -> Message:
     parts: list[Json] = []
     for part in message.parts:
@@ -113,7 +116,7 @@ def _steps(parts: list[_Part]) -> list[Step]:
         elif part.type == "text":
             texts.append(part.text)
         elif part.type == "dynamic-tool":
-            arguments = encode(part.input).decode() if isinstance(part.input, dict) else "{}"
+            arguments = _as_text(part.input or {})
             step.calls.append((part.tool_call_id, part.tool_name, arguments))
             if result := part.result():
                 step.results[part.tool_call_id] = result

@@ -1,6 +1,7 @@
 """A run as the chunks of one assistant message, whose id is the run's."""
 
 from contextlib import suppress
+from functools import partial
 
 from gateway import jsontext
 from gateway.commands import Resolution
@@ -40,14 +41,14 @@ class UiMessageWriter(FrontEndWriter):
     def add_arguments(self, call: ShownCall, fragment: str) -> None:
         self.send("tool-input-delta", toolCallId=call.id, inputTextDelta=fragment)
 
-    def complete_call(self, call: ShownCall, arguments: Json | None, for_user: bool) -> None:
+    def complete_call(self, call: ShownCall, for_user: bool) -> None:
         # The client neither runs nor waits for a call that is marked as the provider's.
-        if arguments is not None:
+        if call.arguments is not None:
             self.send(
                 "tool-input-available",
                 toolCallId=call.id,
                 toolName=call.name,
-                input=arguments,
+                input=call.arguments,
                 providerExecuted=None if for_user else True,
             )
 
@@ -61,12 +62,16 @@ class UiMessageWriter(FrontEndWriter):
         self.send("data-tool-progress", id=call.id, data=news)
 
     def show_result(self, call: ShownCall, content: str, is_error: bool, denied: bool) -> None:
+        send = partial(self.send, toolCallId=call.id, providerExecuted=True)
         if denied:
             self.send("tool-output-denied", toolCallId=call.id)
-            return
-        outcome = {"errorText": content} if is_error else {"output": _value_of(content)}
-        kind = "tool-output-error" if is_error else "tool-output-available"
-        self.send(kind, toolCallId=call.id, providerExecuted=True, **outcome)
+        elif call.arguments is None:
+            written = _value_of("".join(call.fragments))
+            send("tool-input-error", toolName=call.name, input=written, errorText=content)
+        elif is_error:
+            send("tool-output-error", errorText=content)
+        else:
+            send("tool-output-available", output=_value_of(content))
 
     def pause(self, waiting: list[ShownCall]) -> None:
         self._finish("finish", finishReason="tool-calls")

@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
+from gateway import transcript
+from gateway.assembler import Call
 from gateway.callers import Positive
 from gateway.commands import Name, Resolution, RunRequest
 from gateway.dialects.drop_in import GatewayFields, drop_in_request
@@ -100,11 +103,13 @@ def _whole(steps: list[Step]) -> list[Message]:
         if step.text or step.calls:
             messages.append(Message(entry))
         for shown_id, name, arguments in step.calls:
-            id, function = split_id(shown_id)[1], {"name": name, "arguments": arguments}
-            call = {"id": id, "type": "function", "function": function}
-            entry.setdefault("tool_calls", []).append(call)
+            call = Call()
+            call.id, call.name = split_id(shown_id)[1], name
+            call.arguments = transcript.arguments_of({"function": {"arguments": arguments}})
+            call.text = encode(call.arguments).decode()
+            entry.setdefault("tool_calls", []).append(transcript.call_entry(call))
             content, is_error = step.results.get(shown_id, (_NO_RESULT, True))
-            result = {"role": "tool", "tool_call_id": id, "content": content}
+            result = {"role": "tool", "tool_call_id": call.id, "content": content}
             messages.append(Message(result, is_error=is_error))
     return messages
 

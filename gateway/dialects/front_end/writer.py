@@ -33,12 +33,14 @@ def split_id(shown_id: str) -> tuple[str, str]:
 
 
 class ShownCall:
-    __slots__ = ("awaits", "fragments", "id", "is_whole", "name")
+    __slots__ = ("arguments", "awaits", "fragments", "id", "is_whole", "name")
 
     def __init__(self, id: str, name: str) -> None:
         self.id, self.name = id, name
         self.fragments: list[str] = []
         self.is_whole = False
+        self.arguments: Json | None = None
+        """Final, whatever the fragments said. A call that could never run has none."""
         self.awaits: Needs | None = None
 
 
@@ -168,8 +170,8 @@ class FrontEndWriter(Writer):
 
     def _complete(self, call: ShownCall, arguments: Json | None, *, for_user: bool) -> None:
         if not call.is_whole:
-            self.complete_call(call, arguments, for_user)
-            call.is_whole, call.fragments = True, []
+            call.is_whole, call.arguments = True, arguments
+            self.complete_call(call, for_user)
 
     def _settle(self, id: str, content: str, is_error: bool, *, denied: bool = False) -> None:
         if call := self._open.pop(id, None):
@@ -204,8 +206,8 @@ class FrontEndWriter(Writer):
     def add_arguments(self, call: ShownCall, fragment: str) -> None: ...
 
     @abstractmethod
-    def complete_call(self, call: ShownCall, arguments: Json | None, for_user: bool) -> None:
-        """`arguments` are final, whatever the fragments said. A call that never ran has none."""
+    def complete_call(self, call: ShownCall, for_user: bool) -> None:
+        """`for_user` says that the call now waits on the user."""
 
     def ask(self, call: ShownCall, answer: Resolution | None) -> None:
         """The call needs approval. In a replay, it may already have its `answer`."""
