@@ -10,6 +10,7 @@ from gateway.errors import ConfigError
 from gateway.observe.base import Trace
 from gateway.observe.labels import ModelLabels
 from gateway.observe.metrics import Metrics
+from gateway.observe.run_log import RunLog
 from gateway.observe.tally import Tally
 from gateway.observe.tracing import Tracing, find_tracing
 from gateway.observe.workers import Workers
@@ -26,6 +27,7 @@ class Monitor:
         self.metrics = Metrics()
         self.shared_folder: Path | None = None
         """Set before the start of a worker that is one of several."""
+        self._log = RunLog()
         self._models = ModelLabels(settings)
         self._registry = registry
         self._tracing: Tracing | None = None
@@ -44,13 +46,14 @@ class Monitor:
             log.warning("%s", error)
 
     async def close(self) -> None:
+        self._log.flush()
         if self._workers:
             self._workers.close()
         if self._tracing:
             await asyncio.to_thread(self._tracing.close)
 
     def observe(self, plan: Plan, sender: Sender) -> Trace:
-        tally = Tally(plan, self.metrics, self._models, self._registry)
+        tally = Tally(plan, self._log, self.metrics, self._models, self._registry)
         if not self._tracing:
             return tally
         from gateway.observe.spans import Spans

@@ -1,11 +1,7 @@
-"""Counts a run as it goes, and writes its one line of log."""
+"""Counts a run as it goes, and fills in its line of log."""
 
-import logging
 import time
 from time import monotonic
-
-import msgspec
-from msgspec import Struct
 
 from gateway.assembler import Assembler
 from gateway.errors import Failure
@@ -13,44 +9,22 @@ from gateway.events import Done, ToolResult
 from gateway.observe.base import Trace
 from gateway.observe.labels import OTHER, ModelLabels
 from gateway.observe.metrics import Metrics
+from gateway.observe.run_log import Line, RunLog
 from gateway.runs.plan import Plan
 from gateway.tools.registry import Registry
 
-log = logging.getLogger("gateway")
-
 _MOST_TOKENS = 2**32
-_encode = msgspec.json.Encoder().encode
-
-
-class Line(Struct, gc=False, omit_defaults=True, tag_field="event", tag="run"):
-    """Nothing that a user, a model or a tool said has a place here, nor any error's message."""
-
-    time: float
-    run: str
-    door: str
-    caller: str
-    model: str
-    user: str | None = None
-    trace_id: str | None = None
-    upstream: str | None = None
-    reason: str | None = None
-    status: int | None = None
-    error: str | None = None
-    duration_ms: int | None = None
-    first_token_ms: int | None = None
-    model_calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    tools: dict[str, int] | None = None
-    tool_errors: int = 0
 
 
 class Tally(Trace):
-    def __init__(self, plan: Plan, metrics: Metrics, models: ModelLabels, tools: Registry) -> None:
+    def __init__(
+        self, plan: Plan, log: RunLog, metrics: Metrics, models: ModelLabels, tools: Registry
+    ) -> None:
         caller = plan.caller
         self.line = Line(time.time(), plan.id, plan.door, (caller.parent or caller).id, plan.model)
         if caller.parent:
             self.line.user = caller.id
+        self._log = log
         self._metrics = metrics
         self._models = models
         self._tools = tools
@@ -102,13 +76,10 @@ class Tally(Trace):
         if done:
             self._metrics.counters["runs", line.door, done.reason] += 1
             self._metrics.time(("run_duration_seconds", line.door), seconds)
-        if log.isEnabledFor(logging.INFO):
-            line.reason, line.duration_ms = done.reason if done else "moved", int(seconds * 1000)
-            if done and done.error:
+            if done.error:
                 line.status, line.error = done.error.status, code_of(done.error)
-            # `log.info` would also search the stack for its caller.
-            text = _encode(line).decode()
-            log.handle(log.makeRecord(log.name, logging.INFO, "", 0, text, (), None))
+        line.reason, line.duration_ms = done.reason if done else "moved", int(seconds * 1000)
+        self._log.add(line)
 
 
 def outcome_of(result: ToolResult) -> str:
