@@ -120,7 +120,7 @@ def fit(
         at_home = message.dialect == dialect and message.author in ("", upstream)
         if calls := chat.get("tool_calls"):
             foreign = message.author != upstream and (message.author or is_fallback)
-            pattern = None if at_home and message.native else foreign_id if foreign else legal_id
+            pattern = foreign_id if foreign else None if at_home and message.native else legal_id
             renamed = {
                 call["id"]: hashlib.sha256(f"{position}:{call['id']}".encode()).hexdigest()[:9]
                 for call in calls

@@ -45,6 +45,8 @@ class Reader(ABC):
         self.reply = reply
         self.door = door
         self.ended = False
+        self.has_own_output = False
+        """The reply has output that only `native` can hold, such as a provider's own tool call."""
         self._mender = Mender()
 
     @abstractmethod

@@ -139,6 +139,7 @@ class MessageReader(Reader):
                 self.reply.add_call(block, fragment=encode(start["input"]).decode())
             return
         is_prose = block.type in ("text", "thinking")
+        self.has_own_output |= not is_prose and block.type != "redacted_thinking"
         empty = start | {block.type: ""} if is_prose else start
         self._forward({"type": "content_block_start", "index": index, "content_block": empty})
         self.reply.has_other_output |= bool(self.door)

@@ -114,7 +114,7 @@ def _history(question: Question) -> Json:
         else:
             turns.append(entry)
         after_result = message.role == "tool"
-    is_plain = len(system) == 1 and len(system[0]) == 2
+    is_plain = len(system) == 1 and system[0].keys() == {"type", "text"}
     return present(system=system[0]["text"] if is_plain else system or None, messages=turns)
 
 

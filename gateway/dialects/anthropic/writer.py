@@ -119,7 +119,7 @@ class MessageWriter(SectionWriter):
                 self._stop_block()
             case "message_delta":
                 self._ending |= {k: v for k, v in event.pop("delta").items() if v is not None}
-                self._beside_ending = event
+                self._beside_ending = {k: v for k, v in event.items() if k != "type"}
 
     def _begin(self) -> None:
         if not self._begun:
@@ -155,11 +155,10 @@ class MessageWriter(SectionWriter):
         self._begin()
         self._stop_block()
         delta = {"stop_sequence": None} | self._ending | {"stop_reason": self._stop_reason(done)}
-        counts = {"usage": usage.from_common(done.usage or {})}
-        ending = self._beside_ending | {"type": "message_delta", "delta": delta} | counts
-        self.send(ending)
+        beside = self._beside_ending | {"usage": usage.from_common(done.usage or {})}
+        self.send({"type": "message_delta", "delta": delta} | beside)
         self.send({"type": "message_stop"})
-        self._message |= delta | counts
+        self._message |= delta | beside
 
     def _stop_reason(self, done: Done) -> object:
         if done.reason == "stop" and (self._call or done.refusal):

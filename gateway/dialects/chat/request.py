@@ -1,5 +1,7 @@
 """A question as a Chat Completions request."""
 
+from itertools import pairwise
+
 from gateway.dialects.base import Question
 from gateway.messages import Json, Message
 from gateway.settings import UpstreamSettings
@@ -10,6 +12,8 @@ def request(question: Question) -> Json:
     messages = [m.native[0] if m.native else m.chat for m in question.messages]
     if upstream.assistant_fields or upstream.call_fields:
         messages = [_completed(message, upstream) for message in question.messages]
+    if prompt.dialect != "chat":
+        messages = _with_media_after_results(messages)
     body = {**prompt.options, "model": question.model, "messages": messages}
 
     if question.server_tools:
@@ -32,6 +36,24 @@ def request(question: Question) -> Json:
     else:
         body.pop("stream_options", None)
     return body
+
+
+def _with_media_after_results(messages: list[Json]) -> list[Json]:
+    """A tool message holds only text here, so other dialects' images follow as the user's."""
+    moved: list[Json] = []
+    media: list[Json] = []
+    for message, following in pairwise([*messages, {"role": ""}]):
+        if message["role"] == "tool" and isinstance(parts := message["content"], list):
+            label = {"type": "text", "text": f"From tool call {message['tool_call_id']}:"}
+            if found := [part for part in parts if part["type"] != "text"]:
+                media += [label, *found]
+            text = "\n\n".join(part["text"] for part in parts if part["type"] == "text")
+            message = message | {"content": text or "See the next message."}
+        moved.append(message)
+        if media and following["role"] != "tool":
+            moved.append({"role": "user", "content": media})
+            media = []
+    return moved
 
 
 def _unforced(choice: object) -> object:

@@ -147,6 +147,7 @@ class ResponseReader(Reader):
             if item.call and self.door:
                 item.call.extra[NAME] = raw
         else:
+            self.has_own_output |= fields.type not in ("message", "reasoning")
             self._forward(item, {"type": "response.output_item.added", "item": raw})
         return item
 
@@ -175,6 +176,7 @@ class ResponseReader(Reader):
 
     def _add_arguments(self, item: _Item | None, fragment: str) -> None:
         if item and item.fields["type"] == "function_call":
+            self._part = self._place = None
             item.call = self.reply.add_call(item, fragment=fragment)
 
     def _complete_arguments(self, item: _Item | None, raw: Json) -> None:

@@ -131,8 +131,8 @@ class ResponseWriter(SectionWriter):
     def _forwarded(self, label: str, event: Json) -> None:
         kind, item = event["type"], self._open.get(label)
         if kind == "round.end":
-            self._close_forwarded("completed")
             fields = event["response"]
+            self._close_forwarded(fields.get("status") or "completed")
             self._response |= {k: v for k, v in fields.items() if k not in _NOT_THE_UPSTREAMS}
             self._cut_details = fields.get("incomplete_details")
         elif kind == "response.output_item.added":
