@@ -69,8 +69,10 @@ class Subscription:
     async def next(self, timeout: float) -> list[Event]:
         """The next events; none if `timeout` passes first. `ended` is set after the last."""
         if self.cursor < self._live_after:
-            batch = await self._stored(self.run, self.cursor, timeout, bool(self._journal))
-            batch = [event for event in batch if event.seq <= self._live_after]
+            stored = await self._stored(self.run, self.cursor, timeout, bool(self._journal))
+            batch = [event for event in stored if event.seq <= self._live_after]
+            if stored and not batch:  # only a crash's gap lies between
+                self._live_after = self.cursor
         else:
             if not self._backlog:
                 await self._wait(timeout)

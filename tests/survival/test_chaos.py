@@ -195,7 +195,11 @@ async def test_nothing_is_lost_or_repeated(model, process, cleanup, ledger, tmp_
 
     async def client():
         while queue:
-            await queue.pop().see_through(front)
+            order = queue.pop()
+            try:
+                await asyncio.wait_for(order.see_through(front), 30)
+            except TimeoutError:
+                pytest.fail(f"stuck after {order.connections} connections: {order.seen[-3:]}")
 
     async def killer():
         for left in range(RUNS - RUNS_PER_KILL, 0, -RUNS_PER_KILL):

@@ -3,6 +3,11 @@
 import asyncio
 import json
 
+from gateway.events import Token
+from gateway.runs.journal import Journal
+from gateway.runs.recovery import SEQ_GAP
+from gateway.runs.scribe import Draft
+from gateway.runs.subscription import Subscription
 from tests.support.model import Reply, call, end, says, token
 from tests.support.servers import frames_of, stray_tasks, until
 from tests.survival.steps import (
@@ -81,6 +86,21 @@ async def test_a_long_run_is_replayed_across_its_pages(model, node, store):
     assert len(whole) == 6002
     for after in (0, 999, 1000, 1001, 6001):
         assert await gateway.replay(whole[0]["run"], after) == whole[after:]
+
+
+async def test_a_reader_crosses_a_crash_gap_whose_far_side_is_stored_but_still_held():
+    """That lasts one turn of the event loop, which no socket can aim for."""
+    journal = Journal("run", draft := Draft("log", saved=11), lambda: None)
+    journal.seq += SEQ_GAP
+    gate, event = journal.hold(), journal.add(Token, "first")
+    draft.saved = draft.events.pop().seq
+
+    async def stored(*_):
+        return [event]
+
+    subscription = Subscription("run", 11, journal, stored)
+    journal.release(gate)
+    assert [found for _ in range(3) for found in await subscription.next(0)] == [event]
 
 
 async def test_a_cursor_that_is_no_event_is_refused(model, node):
