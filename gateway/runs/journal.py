@@ -74,6 +74,10 @@ class Journal:
             lagging += subscriber.deliver(batch, size) > MAX_LAG_BYTES
         return lagging > 0 and lagging == len(self.subscribers) and self.unhurried
 
+    @property
+    def published(self) -> int:
+        return self._fresh[0].seq - 1 if self._fresh else self.seq
+
     def hold(self) -> int:
         """Keep the events added from now on back until `release`: they must be stored first."""
         self._gates += (self.seq + 1,)
@@ -100,7 +104,7 @@ class Journal:
         """Returns how far the store has what was published, and the events after that."""
         self.subscribers.append(subscriber)
         self.resume()
-        published = self._fresh[0].seq - 1 if self._fresh else self.seq
+        published = self.published
         if not self.draft:
             return 0, []
         unsaved = [event for event in self.draft.events if event.seq <= published]

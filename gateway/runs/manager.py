@@ -59,9 +59,10 @@ class Runs:
             _check_access(caller, run.plan)
             if after > run.journal.seq:
                 raise BadRequest(f"The run has no event {after} yet.", "after")
-            if id in self.node.runs or after < run.journal.seq:
+            if id not in self.node.runs and after == run.journal.seq:
+                return None
+            if after <= run.journal.published:
                 return self._subscription(id, after)
-            return None
         last = (await self.record(caller, id)).last
         return None if last is not None and after >= last else self._subscription(id, after)
 
@@ -73,8 +74,9 @@ class Runs:
 
     def _subscription(self, id: str, after: int) -> Subscription:
         run = self.node.recorded.get(id)
-        journal = run.journal if run and not run.has_left else None
-        return Subscription(id, after, journal, self._follower())
+        # A reader from another node may have seen in the store what is still held back here.
+        is_live = run and not run.has_left and after <= run.journal.published
+        return Subscription(id, after, run.journal if run and is_live else None, self._follower())
 
     def _follower(self) -> Follower:
         return Follower(self._store, self._poller, self.node)
@@ -97,7 +99,7 @@ class Runs:
         if record.last is None:
             pending = [p.event for call, p in record.requests().items() if call not in answers]
         if (run := self.node.runs.get(id)) and record.last is None:
-            seq = run.journal.seq
+            seq = run.journal.published
         else:
             events = await all_events(self._store, id, (record.last or 1) - 1)
             seq = events[-1].seq if events else 0

@@ -65,6 +65,27 @@ async def test_an_answer_counts_even_if_its_node_fails_right_after_it(model, nod
     assert ((await ended(home, run))["text"], ledger.orders) == ("Done", ["R1"])
 
 
+async def test_a_reader_may_be_ahead_of_the_node_that_has_the_run(model, node, redis):
+    model.script(reply := pausing())
+    home, other = await node(redis.url), await node(redis.url)
+    run, _ = await begin(home, "token")
+    store, replied = home.app.services.store, asyncio.Event()
+    commit = store.commit
+
+    async def commit_with_a_late_reply(changes):
+        refusals = await commit(changes)
+        if any(type(w) is Set and w.field == "last" for c in changes for w in c.writes):
+            await replied.wait()
+        return refusals
+
+    store.commit = commit_with_a_late_reply
+    reply.go.set()
+    done = (await other.replay(run))[-1]
+    async with home.http.stream("GET", f"/v1/runs/{run}/events?after={done['seq']}") as response:
+        replied.set()
+        assert response.status_code == 204
+
+
 async def test_a_frozen_node_is_replaced_and_fenced_off(model, process, node, redis, ledger):
     thaw = asyncio.Event()
     about_to_charge = Reply(token("Hm"), thaw, call("charge", {"order": "A1"}), end("tool_calls"))
