@@ -97,6 +97,7 @@ def _listen(settings: Settings) -> socket.socket:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=4096)
     except OSError as error:
         raise ConfigError(f"Cannot listen on {settings.host}:{settings.port}: {error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or tokens would wait for ACKs
     listener.set_inheritable(settings.workers > 1)
     return listener
 

@@ -119,6 +119,7 @@ class _Server(uvicorn.Server):
 async def serving(app, key=None):
     """`app` under uvicorn, in the test's own event loop."""
     listener = socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
     server = _Server(config)
     server.ready, server.stop = asyncio.Event(), asyncio.Event()
