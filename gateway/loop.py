@@ -7,7 +7,7 @@ from gateway.assembler import Assembler, Call
 from gateway.errors import GatewayError
 from gateway.events import Reason
 from gateway.round import Round
-from gateway.upstream.exchange import exchange
+from gateway.upstream.exchange import Exchange
 from gateway.upstream.router import Attempts
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ async def _ask(run: "Run") -> Assembler:
         failure = None
         run.trace.model_called(target.connection.name, target.model)
         try:
-            await exchange(run, target.connection, round.question(), round.reader)
+            await Exchange(run, round.reader).carry_out(target.connection, round.question())
             round.complete()
             return round.reply
         except GatewayError as error:

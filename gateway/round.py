@@ -97,7 +97,7 @@ class Round:
                 run.progress.handed_over = [call.id for call in announced]
             self._announcer.finish(announced)
         entry = transcript.reply_entry(reply)
-        if entry["content"] or reply.calls:
+        if entry["content"] or reply.calls or self.reader.has_own_output:
             native = self.reader.native()
             run.progress.messages.append(
                 Message(entry, connection.dialect.name, native, connection.name)

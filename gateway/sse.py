@@ -1,9 +1,12 @@
 """Server-sent events: bytes in, the data of each event out."""
 
+import re
+
 from gateway.errors import UpstreamError
 
 _LF, _CR = b"\n\r"
 _BOM = b"\xef\xbb\xbf"
+_NAMED = re.compile(rb"event: (?!error)[\w.]+\ndata: (\{.*)").fullmatch
 
 
 class ErrorData(bytes):
@@ -43,6 +46,8 @@ class SseParser:
         for block in blocks:
             if block[:7] == b"data: {" and _LF not in block:
                 events.append(block[6:])
+            elif named := _NAMED(block):
+                events.append(named[1])
             elif data := _data_of(block):
                 events.append(data)
         return events

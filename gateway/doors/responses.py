@@ -15,6 +15,7 @@ from gateway.doors.outlet import send_now, writability
 from gateway.errors import Failure
 from gateway.events import Done, Event
 from gateway.messages import Json
+from gateway.runs.starter import stopping
 from gateway.runs.subscription import Subscription
 from gateway.settings import RunSettings
 
@@ -165,6 +166,8 @@ class RunResult(Response):
                         last = events[-1]
                         if not (type(last) is Done and failure_of(last)):
                             self._collect(events)
+        except ConnectionAbortedError:  # it joined a run that goes on elsewhere
+            await error_response(stopping().failure, self._error_body)(scope, receive, send)
         finally:
             subscription.close()
         if type(last) is Done:

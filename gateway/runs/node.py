@@ -21,7 +21,7 @@ from gateway.store.base import Change, Fewer, Unset
 log = logging.getLogger("gateway")
 
 TICK = 0.1
-_TICKS_PER_FLUSH = 5
+_TICKS_PER_FLUSH = 10
 WATCH_SECONDS = 3.0
 """A subscriber on another node says this often that it is still there."""
 
@@ -36,6 +36,7 @@ class Node:
         self.draining = self.drained = False
         self.store_problem: str | None = None
         self._ticks = 0
+        self._has_company = True
         self._chores: list[asyncio.Task[None]] = []
         self._looking = asyncio.Lock()
 
@@ -128,7 +129,8 @@ class Node:
 
     async def _read_inbox(self) -> None:
         inbox = f"inbox:{self._id}"
-        if not self.recorded or not (pokes := (await self._store.get([inbox]))[0]):
+        is_due = self._has_company or not self._ticks % _TICKS_PER_FLUSH
+        if not (self.recorded and is_due) or not (pokes := (await self._store.get([inbox]))[0]):
             return
         for id, _, why in (poke.partition(":") for poke in pokes):
             if why != "watch":
@@ -138,7 +140,7 @@ class Node:
         await self._store.commit([Change([Unset(inbox, poke) for poke in pokes])])
 
     async def _beat(self) -> None:
-        await self._store.beat()
+        self._has_company = len(await self._store.beat()) > 1
         self.store_problem = None
 
     async def _reap(self) -> None:

@@ -1,4 +1,4 @@
-"""One request to a model, and the pumping of its answer: the path that every token takes."""
+"""One request to a model, and the reading of its answer: the path that every token takes."""
 
 import asyncio
 import math
@@ -12,6 +12,7 @@ from gateway.dialects.base import Question, Reader
 from gateway.errors import UpstreamError
 from gateway.sse import SseParser
 from gateway.upstream.connection import NETWORK_ERRORS, Connection, broken_off
+from gateway.upstream.tap import pour
 
 if TYPE_CHECKING:
     from gateway.runs.run import Run
@@ -20,86 +21,92 @@ _LINGER = 0.2
 """After the last event, how long to wait for the body's end, so the connection can be reused."""
 
 
-class _Watchdog:
-    """A deadline that progress pushes back, without touching a timer for each token."""
+class Exchange:
+    __slots__ = (
+        "_allowance",
+        "_deadline",
+        "_journal",
+        "_parser",
+        "_patience",
+        "_progress_at",
+        "_reader",
+        "_run",
+        "_silent",
+        "_timer",
+    )
 
-    __slots__ = ("_deadline", "_seconds", "_timer", "progress_at")
+    def __init__(self, run: "Run", reader: Reader) -> None:
+        limits = run.services.settings.limits
+        self._run = run
+        self._journal = run.journal
+        self._reader = reader
+        self._parser = SseParser(limits.event_bytes)
+        self._allowance = limits.reply_bytes
+        self._silent = True
+        self._deadline = asyncio.timeout(None)
+        self._progress_at = monotonic()
 
-    def __init__(self, deadline: asyncio.Timeout, seconds: float) -> None:
-        self._deadline = deadline
-        self._seconds = seconds
-        self.progress_at = monotonic()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._check)
-
-    def _check(self) -> None:
-        left = min(self.progress_at + self._seconds - monotonic(), self._seconds)
-        if left > 0.001:
-            self._timer = asyncio.get_running_loop().call_later(left, self._check)
-        elif not self._deadline.expired():
-            self._deadline.reschedule(0)
-
-    def stop(self) -> None:
-        self._timer.cancel()
-
-
-async def exchange(run: "Run", connection: Connection, question: Question, reader: Reader) -> None:
-    """Returns once the reply has ended cleanly, and raises `UpstreamError` otherwise."""
-    dialect, prompt = connection.dialect, question.prompt
-    patience = connection.settings.timeout * (1 if question.stream else 2)
-    try:
-        async with asyncio.timeout(None) as deadline:
-            watchdog = _Watchdog(deadline, patience)
-            try:
+    async def carry_out(self, connection: Connection, question: Question) -> None:
+        """Returns once the reply has ended cleanly, and raises `UpstreamError` otherwise."""
+        dialect, prompt, reader = connection.dialect, question.prompt, self._reader
+        self._patience = connection.settings.timeout * (1 if question.stream else 2)
+        self._watch()
+        try:
+            async with self._deadline:
                 body = await connection.open(
                     dialect.path,
                     msgspec.json.encode(dialect.request(question)),
-                    run.sender.upstream_key,
+                    self._run.sender.upstream_key,
                     prompt.headers if prompt.dialect == dialect.name else {},
                 )
                 try:
-                    run.journal.accept()
-                    await _pump(run, body, reader, watchdog, deadline)
+                    self._journal.accept()
+                    await pour(body, self._take, self._wait_for_clients)
+                    reader.feed(self._parser.close())
                 finally:
                     await body.aclose()
-            finally:
-                watchdog.stop()
-    except TimeoutError:
-        if not reader.ended:
-            message = f"It made no progress for {patience:g} s (its `timeout`)."
-            raise UpstreamError(message, 504, "upstream_timeout") from None
-    except NETWORK_ERRORS as error:
+        except TimeoutError:
+            if not reader.ended:
+                message = f"It made no progress for {self._patience:g} s (its `timeout`)."
+                raise UpstreamError(message, 504, "upstream_timeout") from None
+        except NETWORK_ERRORS as error:
+            if not (reader.ended or reader.reply.finish):
+                raise broken_off(error) from None
+        finally:
+            self._timer.cancel()
         if not (reader.ended or reader.reply.finish):
-            raise broken_off(error) from None
-    if not (reader.ended or reader.reply.finish):
-        raise UpstreamError("The answer stopped short of its end.", code="upstream_incomplete")
+            raise UpstreamError("The answer stopped short of its end.", code="upstream_incomplete")
 
-
-async def _pump(
-    run: "Run",
-    body: httpx.AsyncByteStream,
-    reader: Reader,
-    watchdog: _Watchdog,
-    deadline: asyncio.Timeout,
-) -> None:
-    journal, limits = run.journal, run.services.settings.limits
-    silent = True
-    parser = SseParser(limits.event_bytes)
-    allowance = limits.reply_bytes
-    async for chunk in body:
+    def _take(self, chunk: bytes) -> bool:
+        """One read from the upstream, all the way to the clients. Returns whether they lag."""
+        reader = self._reader
         if reader.ended:
-            continue
-        if reader.feed(parser.feed(chunk)):
-            watchdog.progress_at = monotonic()
-            if silent and reader.reply.has_output:
-                silent = False
-                run.trace.model_spoke()
-        if (allowance := allowance - len(chunk)) < 0:
-            message = f"The answer is over {limits.reply_bytes} bytes (limits.reply_bytes)."
+            return False
+        self._allowance -= len(chunk)
+        if self._allowance < 0:
+            message = "The answer is longer than limits.reply_bytes allows."
             raise UpstreamError(message, code="upstream_too_large")
-        if journal.publish(len(chunk)):
-            watchdog.progress_at = math.inf  # the wait is ours, not the upstream's
-            await journal.caught_up()
-            watchdog.progress_at = monotonic()
-        if reader.ended:
-            deadline.reschedule(asyncio.get_running_loop().time() + _LINGER)
-    reader.feed(parser.close())
+        if reader.feed(self._parser.feed(chunk)):
+            self._progress_at = monotonic()
+            if self._silent and reader.reply.has_output:
+                self._silent = False
+                self._run.trace.model_spoke()
+            if reader.ended:
+                self._give_up_in(_LINGER)
+        return self._journal.publish(len(chunk)) and not reader.ended
+
+    async def _wait_for_clients(self) -> None:
+        self._progress_at = math.inf  # the wait is ours, not the upstream's
+        await self._journal.caught_up()
+        self._progress_at = monotonic()
+
+    def _watch(self) -> None:
+        """Progress pushes the deadline back without touching a timer for each token."""
+        left = min(self._progress_at + self._patience - monotonic(), self._patience)
+        self._timer = asyncio.get_running_loop().call_later(max(left, 0.01), self._watch)
+        if left <= 0:
+            self._give_up_in(0)
+
+    def _give_up_in(self, seconds: float) -> None:
+        if not self._deadline.expired():
+            self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)

@@ -13,12 +13,24 @@ from gateway.dialects.chat.merging import finalised, merge
 from gateway.messages import Json, Prompt
 
 
+class _PlainFunction(Struct, gc=False):
+    arguments: str
+    name: str | None = None
+
+
+class _PlainCall(Struct, gc=False, forbid_unknown_fields=True):
+    index: int
+    function: _PlainFunction
+    id: str | None = None
+    type: str | None = None
+
+
 class _PlainDelta(Struct, gc=False):
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
     refusal: None = None
-    tool_calls: tuple[()] | None = None
+    tool_calls: list[_PlainCall] | None = None
     annotations: tuple[()] | None = None
     function_call: None = None
     reasoning_details: None = None
@@ -66,7 +78,15 @@ class ChatReader(Reader):
         except msgspec.ValidationError:
             return self._read_any(data)
         delta = chunk.choices[0].delta
-        if delta.reasoning is None and delta.reasoning_content is None:
+        if delta.tool_calls:
+            if self.reply.calls and not (
+                delta.content or delta.reasoning_content or delta.reasoning
+            ):
+                for call in delta.tool_calls:
+                    name, fragment = call.function.name or "", call.function.arguments
+                    self.reply.add_call(str(call.index), call.id or "", name, fragment)
+                return True
+        elif delta.reasoning is None and delta.reasoning_content is None:
             if delta.content:
                 self.reply.add_text(delta.content, data if self.door else None, chunk.id)
                 return True

@@ -4,7 +4,8 @@ import re
 import time
 from collections.abc import Sequence
 
-from msgspec.json import decode, encode
+from msgspec import DecodeError, Struct
+from msgspec.json import Decoder, decode, encode
 
 from gateway.dialects.base import Collector, Writer, failure_of
 from gateway.dialects.chat.merging import finalised, merge
@@ -172,6 +173,32 @@ class ChunkWriter(Writer):
         return [*map(encode, chunks), b"[DONE]"]
 
 
+class _OnlyText(Struct, gc=False, forbid_unknown_fields=True):
+    content: str
+    role: str | None = None
+
+
+class _TextChoice(Struct, gc=False):
+    delta: _OnlyText
+    logprobs: None = None
+
+
+class _TextChunk(Struct, gc=False):
+    choices: tuple[_TextChoice]
+
+
+_decode_text = Decoder(_TextChunk).decode
+
+
+def _mere_text(event: Event) -> str | None:
+    if type(event) is Frame and event.label:
+        try:
+            return _decode_text(event.data).choices[0].delta.content
+        except (DecodeError, ValueError):
+            return None
+    return event.text if type(event) is Token else None
+
+
 class CompletionCollector(Collector):
     def __init__(self) -> None:
         self._chunks = _Chunks()
@@ -180,6 +207,10 @@ class CompletionCollector(Collector):
 
     def collect(self, events: Sequence[Event]) -> None:
         for event in events:
+            content = self._choices[0]["delta"].get("content") if 0 in self._choices else None
+            if content and (text := _mere_text(event)):
+                content.write(text)
+                continue
             for chunk in self._chunks.of(event):
                 for choice in chunk.pop("choices"):
                     merge(self._choices.setdefault(choice["index"], {}), choice)

@@ -1,0 +1,130 @@
+"""Hands a response's bytes over as they come off the socket, with no task woken for them.
+
+Reading a token through aiohttp's buffer, a future and two async iterators costs about as much as
+all that the gateway then does with it. So while an answer trickles in, a tap sits in front of
+aiohttp's protocol and collects what its parser puts out. aiohttp still does all the HTTP.
+
+This reaches into httpx-aiohttp and aiohttp, which is why their minor versions are pinned.
+"""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+import httpx
+
+Take = Callable[[bytes], bool]
+
+_BATCH_BYTES = 32 * 1024
+"""Larger reads go through aiohttp's buffer, whose limit gives other streams their turn."""
+
+
+async def pour(
+    body: httpx.AsyncByteStream, take: Take, wait: Callable[[], Awaitable[None]]
+) -> None:
+    """Give all of `body` to `take`, and `wait` whenever that returns true."""
+    response: aiohttp.ClientResponse | None = getattr(body, "_aiohttp_response", None)
+    if response is None:
+        async for chunk in body:
+            if take(chunk):
+                await wait()
+        return
+
+    content = response.content
+    while (chunk := content.read_nowait(_BATCH_BYTES)) or not content.at_eof():
+        if chunk:
+            must_wait = take(chunk)
+            if len(chunk) == _BATCH_BYTES:
+                await asyncio.sleep(0)
+        elif transport := _open_transport(response):
+            with _Tap(transport, content, take) as stopped:
+                must_wait = await stopped
+        else:  # the connection is closing, and aiohttp knows why
+            must_wait = take(await content.readany())
+        if must_wait:
+            await wait()
+
+
+def _open_transport(response: aiohttp.ClientResponse) -> asyncio.Transport | None:
+    transport = response.connection and response.connection.transport
+    return transport if transport and not transport.is_closing() else None
+
+
+class _Unmetered(aiohttp.StreamReader):
+    """What a tapped reader is turned into. Its buffer is emptied after every read of the socket."""
+
+    __slots__ = ()
+
+    def feed_data(self, data: bytes, size: int = 0) -> bool:
+        self._buffer.append(data)
+        return False
+
+    def end_http_chunk_receiving(self) -> None:
+        pass
+
+
+class _Tap(asyncio.Protocol):
+    """Takes itself out at anything but a small read, and leaves that to `pour`."""
+
+    __slots__ = ("_content", "_context", "_inner", "_is_in", "_stopped", "_take", "_transport")
+
+    def __init__(self, transport: asyncio.Transport, content: aiohttp.StreamReader, take: Take):
+        inner = transport.get_protocol()
+        assert isinstance(inner, asyncio.Protocol)
+        self._inner = inner
+        self._transport = transport
+        self._content = content
+        self._take = take
+        # A pooled connection calls back in the context of whichever request opened it.
+        self._context = contextvars.copy_context()
+        self._stopped: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+
+    def __enter__(self) -> Awaitable[bool]:
+        self._transport.set_protocol(self)
+        self._content.__class__ = _Unmetered
+        self._is_in = True
+        return self._stopped
+
+    def __exit__(self, *error: object) -> None:
+        self._stop()
+
+    def _stop(self, must_wait: bool = False) -> None:
+        if self._is_in:
+            self._is_in = False
+            self._content.__class__ = aiohttp.StreamReader
+            if self._transport.get_protocol() is self:  # a closed one may have dropped it
+                self._transport.set_protocol(self._inner)
+        if not self._stopped.done():
+            self._stopped.set_result(must_wait)
+
+    def data_received(self, data: bytes) -> None:
+        if len(data) > _BATCH_BYTES or self._stopped.done():
+            self._stop()
+        self._inner.data_received(data)
+        if not self._is_in:
+            return
+        content = self._content
+        chunk = b"".join(content._buffer)
+        content._buffer.clear()
+        try:
+            must_wait = self._context.run(self._take, chunk)
+        except Exception as error:
+            self._stopped.set_exception(error)
+            must_wait = True
+        if must_wait or content._eof or content._exception:
+            self._stop(must_wait)
+
+    def eof_received(self) -> bool | None:
+        self._stop()
+        return self._inner.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop()
+        self._inner.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._inner.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._inner.resume_writing()
