@@ -22,6 +22,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     author: str = ""
     opaque: str | None = None
     is_error: bool = False
+    run: str | None = None
+    """For an answer that a client sent back: the run that gave it, if the client can tell."""
 
     @property
     def role(self) -> str:

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from gateway.dialects.base import Collector, Writer, failure_of
-from gateway.doors.outlet import send_now, writability
+from gateway.doors.outlet import blockage, send_now, send_within
 from gateway.errors import Failure
 from gateway.events import Done, Event
 from gateway.messages import Json
@@ -105,49 +105,49 @@ class RunStream(EventSourceResponse):
                 if ended and ended.error:
                     await error_response(ended.error, self._error_body)(scope, receive, send)
                     return
-                headers = [*_STREAM_HEADERS, (b"x-run-id", subscription.run.encode())]
-                headers += [(k.encode(), v.encode()) for k, v in self._writer.headers.items()]
-                await send({"type": "http.response.start", "status": 200, "headers": headers})
+                await send({"type": "http.response.start", "status": 200, "headers": self._head()})
                 if scope["method"] == "HEAD":
                     await send({"type": "http.response.body"})
-                    return
-                await self._stream(scope.get(SERVER_SEND, send))
+                else:
+                    self._send: Send = scope.get(SERVER_SEND, send)
+                    self._is_blocked = blockage(self._send)
+                    await self._stream()
         except (TimeoutError, OSError):  # the client reads nothing, or is gone
             pass
         finally:
             subscription.close()
 
-    async def _stream(self, send: Send) -> None:
-        subscription, writer, heartbeat = self._subscription, self._writer, self._settings.heartbeat
+    def _head(self) -> list[tuple[bytes, bytes]]:
+        own = {"x-run-id": self._subscription.run, **self._writer.headers}
+        return [*_STREAM_HEADERS, *((name.encode(), text.encode()) for name, text in own.items())]
+
+    def _write_now(self, events: Sequence[Event]) -> bool:
+        if self._is_blocked():
+            return False
+        if body := self._writer.write(events):
+            send_now(self._send, {"type": "http.response.body", "body": body, "more_body": True})
+        if self._writer.finished:
+            self._subscription.wake()
+        return True
+
+    async def _stream(self) -> None:
+        """Sends what `_write_now` could not, the heartbeats, and the end."""
+        subscription, writer, settings = self._subscription, self._writer, self._settings
         subscription.introduce()
-        if is_writable := writability(send):
-
-            def shortcut(events: Sequence[Event]) -> bool:
-                if not is_writable():
-                    return False
-                if body := writer.write(events):
-                    send_now(send, {"type": "http.response.body", "body": body, "more_body": True})
-                if writer.finished:
-                    subscription.wake()
-                return True
-
-            subscription.shortcut = shortcut
-
-        beat_at = monotonic() + (heartbeat if subscription.accepted else 0)
+        subscription.shortcut = self._write_now
+        beat_at = monotonic() + (settings.heartbeat if subscription.accepted else 0)
         more = True
         while more:
             events = await subscription.next(beat_at - monotonic())
             body = writer.write(events) if events and not writer.finished else b""
             more = not (subscription.ended or writer.finished)
             if more and monotonic() >= beat_at - 0.002:  # timers round to milliseconds
-                body, beat_at = body + writer.heartbeat, monotonic() + heartbeat
+                body, beat_at = body + writer.heartbeat, monotonic() + settings.heartbeat
             if body or not more:
                 message = {"type": "http.response.body", "body": body, "more_body": more}
-                if is_writable and is_writable():
-                    await send(message)
-                else:
-                    async with asyncio.timeout(self._settings.send_timeout):
-                        await send(message)
+                await send_within(settings.send_timeout, self._send, self._is_blocked, message)
+                del message
+            del events, body  # not to be held for as long as the stream is idle
 
 
 class RunResult(Response):

@@ -6,7 +6,7 @@ from typing import NoReturn
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.doors import openapi
 from gateway.doors.auth import Gate
@@ -51,6 +51,12 @@ class Doors:
             Route("/playground/{name}", public(serve_file), methods=["GET"]),
         ]
         self._gate = gate
+        # Most requests are for these, and need not pay for the router's patterns and frames.
+        self._plain_routes: dict[tuple[str | None, str], ASGIApp] = {
+            ("POST", route.path): route.app
+            for route in self.routes
+            if isinstance(route, Route) and route.methods == {"POST"} and "{" not in route.path
+        }
         self._router = Router([*self.routes, Route("/{rest:path}", public(self._no_route))], False)
         self._cors = CORSMiddleware(
             self._router,
@@ -62,7 +68,8 @@ class Doors:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app: Router | CORSMiddleware = self._router
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        app = self._plain_routes.get((scope.get("method"), path), self._router)
         for name, value in scope["headers"]:
             if name == b"origin" and self._gate.allows_origin(value.decode("latin-1")):
                 app, scope[SERVER_SEND] = self._cors, send

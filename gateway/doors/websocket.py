@@ -15,7 +15,7 @@ from gateway.commands import Cursor, Name, Ref, Resolution
 from gateway.dialects import native
 from gateway.doors.auth import Gate
 from gateway.doors.endpoint import headers_of, sender_of
-from gateway.doors.outlet import send_now, writability
+from gateway.doors.outlet import blockage, send_now, send_within
 from gateway.doors.responses import error_response
 from gateway.errors import BadRequest, GatewayError
 from gateway.events import Event
@@ -93,7 +93,8 @@ class _Socket:
         self._headers = headers
         self._caller = caller
         self._send = send
-        self._is_writable = writability(send)
+        self._is_blocked = blockage(send)
+        self._send_timeout = door.settings.runs.send_timeout
         self._relays: dict[str, asyncio.Task[None]] = {}
         self._lifetime = asyncio.timeout(None)
 
@@ -173,18 +174,19 @@ class _Socket:
         relay.add_done_callback(forget)
 
     async def _relay(self, subscription: Subscription) -> None:
-        subscription.shortcut = self._write_now if self._is_writable else None
+        subscription.shortcut = self._write_now
         try:
             while not subscription.ended:
                 for event in await subscription.next(3600):
-                    await self._write(event)
+                    if not self._write_now((event,)):
+                        await self._write(event)
         except (OSError, TimeoutError, RuntimeError):  # stalled, or closed under us
             with suppress(RuntimeError):
                 self._lifetime.reschedule(0)
 
     def _write_now(self, events: Sequence[Event]) -> bool:
         # Only for one event: the socket could fill up in the midst of several.
-        if len(events) > 1 or not (self._is_writable and self._is_writable()):
+        if len(events) > 1 or self._is_blocked():
             return False
         try:
             text = msgspec.json.encode(events[0]).decode()
@@ -195,11 +197,7 @@ class _Socket:
 
     async def _write(self, content: object) -> None:
         message = {"type": "websocket.send", "text": msgspec.json.encode(content).decode()}
-        if self._is_writable and self._is_writable():
-            await self._send(message)
-        else:
-            async with asyncio.timeout(self._door.settings.runs.send_timeout):
-                await self._send(message)
+        await send_within(self._send_timeout, self._send, self._is_blocked, message)
 
 
 def _too_many(message: str) -> GatewayError:

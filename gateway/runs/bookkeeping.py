@@ -65,8 +65,7 @@ def closing(
     settings, request, key = services.settings.runs, plan.request, f"run:{plan.id}"
     writes = quotas.release(plan.caller, plan.id, progress.tokens_spent)
     answered = not done.error and done.reason != "cancelled"
-    if answered:
-        writes += remembered.writes(plan, progress, settings.memory_retention)
+    writes += remembered.writes(plan, progress, settings.memory_retention, answered)
     if not recorded:
         return writes
 

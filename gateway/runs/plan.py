@@ -27,7 +27,7 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def brief(self) -> "Plan":
         """Enough to close the run after a crash, though not to go on with it."""
         turn = self.request.prompt.messages if self.request.conversation else []
-        request = replace(self.request, prompt=Prompt(messages=turn), remember=False, keep=False)
+        request = replace(self.request, prompt=Prompt(messages=turn))
         return replace(self, request=request, history=[])
 
 

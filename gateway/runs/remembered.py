@@ -1,8 +1,9 @@
 """What a drop-in client did not see, kept so that it can be put back into its history.
 
-rounds:DIGEST     the messages behind one answer, under a digest of the caller, the `user`
-                  field, the history and that answer
-kept:ACCOUNT:RUN  the whole history after a run, for a client that names it as `previous`
+rounds:DIGEST       the messages behind one answer, under a digest of the caller, the `user`
+                    field, the history and that answer
+rounds:ACCOUNT:RUN  the same, for a client that can name the run
+kept:ACCOUNT:RUN    the whole history after a run, for a client that names it as `previous`
 """
 
 import hashlib
@@ -28,7 +29,8 @@ def _keys(account: str, prompt: Prompt, previous: str | None, messages: list[Mes
     for message in messages:
         digest.update(_essence(message))
         if message.role == "assistant":
-            keys.append(f"rounds:{digest.hexdigest()}")
+            name = f"{account}:{message.run}" if message.run else digest.hexdigest()
+            keys.append(f"rounds:{name}")
     return keys
 
 
@@ -72,17 +74,20 @@ async def kept(store: Store, account: str, run: str) -> list[Message]:
     return _decode_messages(fields["messages"])
 
 
-def writes(plan: Plan, progress: Progress, retention: float) -> list[Write]:
+def writes(plan: Plan, progress: Progress, retention: float, answered: bool) -> list[Write]:
+    """A run with an alias is remembered however it ended, since its client shows it anyway."""
     request, account, added = plan.request, plan.caller.account, progress.messages
     records = []
-    if request.remember and _hides_something(added, request.prompt.dialect):
+    is_shown = answered or request.alias
+    if request.remember and is_shown and _hides_something(added, request.prompt.dialect):
         calls = [c for message in added for c in message.calls if c["id"] in progress.handed_over]
-        answer = Message({"role": "assistant", "content": progress.text, "tool_calls": calls})
+        entry = {"role": "assistant", "content": progress.text, "tool_calls": calls}
+        answer = Message(entry, run=plan.id if request.alias else None)
         seen = [*request.prompt.messages, answer]
         data = msgspec.json.encode(added)
         key = _keys(account, request.prompt, request.previous, seen)[-1]
         records.append(Set(key, hashlib.sha256(data).hexdigest()[:16], data))
-    if request.keep:
+    if request.keep and answered:
         data = msgspec.json.encode(plan.history + added)
         records.append(Set(f"kept:{account}:{plan.id}", "messages", data))
     return [*records, *(Expire(record.key, retention) for record in records)]

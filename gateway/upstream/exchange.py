@@ -5,7 +5,6 @@ import math
 from time import monotonic
 from typing import TYPE_CHECKING
 
-import httpx
 import msgspec
 
 from gateway.dialects.base import Question, Reader

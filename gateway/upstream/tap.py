@@ -60,8 +60,8 @@ class _Unmetered(aiohttp.StreamReader):
         self._buffer.append(data)
         return False
 
-    def end_http_chunk_receiving(self) -> None:
-        pass
+    # Where HTTP chunks end is of no interest, and a built-in does nothing faster than a method.
+    begin_http_chunk_receiving = end_http_chunk_receiving = staticmethod(tuple)  # type: ignore[assignment]
 
 
 class _Tap(asyncio.Protocol):
@@ -82,6 +82,8 @@ class _Tap(asyncio.Protocol):
 
     def __enter__(self) -> Awaitable[bool]:
         self._transport.set_protocol(self)
+        if not self._content.total_bytes:  # the tap may be taken out in the midst of a chunk
+            self._content.begin_http_chunk_receiving()
         self._content.__class__ = _Unmetered
         self._is_in = True
         return self._stopped

@@ -8,7 +8,7 @@ def gateway_on(start, cleanup):
 
     async def gateway_on(dialect, *tools, upstream=None, **settings):
         gateway = await start(*tools, upstream={"dialect": dialect} | (upstream or {}), **settings)
-        http = httpx2.AsyncClient(verify=False, headers={"connection": "close"})
+        http = httpx2.AsyncClient(verify=False)
         gateway.sdk_http = await cleanup.enter_async_context(http)
         return gateway
 

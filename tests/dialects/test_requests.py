@@ -307,7 +307,7 @@ async def test_no_malformed_request_is_a_server_error(door, dialect, model, gate
     gateway = await gateway_on(dialect)
     model.script(answer(dialect, "ok"))
     for body in damaged(SAME_REQUEST[door]):
-        response = await gateway.http.post(PATHS[door], json=body, headers={"connection": "close"})
+        response = await gateway.http.post(PATHS[door], json=body)
         assert response.status_code in (200, 400), body
 
 

@@ -121,6 +121,16 @@ async def test_follow_ups_know_what_the_tools_said(model, start, user, as_end_us
     assert model.requests[-1].body["messages"] == model.requests[-2].body["messages"]
 
 
+async def test_an_end_users_follow_up_knows_what_a_failed_run_did(model, start, user):
+    gateway = await start(weather, keys=KEYS, key="key-of-app")
+    minted = (await gateway.http.post("/v1/tokens", json={"user": "ann"})).json()["token"]
+    await user.open(gateway, minted)
+    model.script(calls(("weather", {"city": "Oslo"})), Reply(token("It is"), DROP), says("Warm."))
+    assert "error" in await user.say("Weather?")
+    await user.say("Well?")
+    assert "Oslo" in told(model)[0]
+
+
 async def test_a_new_message_cancels_the_run_that_waits(model, start, user, refund, refunded):
     model.script(calls(("refund", {"order": 7})), says("Fine."))
     keys = {"app": {"key": "key-of-app", "quota": {"concurrent_runs": 1}}}

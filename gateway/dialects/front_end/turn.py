@@ -116,8 +116,8 @@ def _whole(steps: list[Step]) -> list[Message]:
 
 def _text_only(steps: list[Step]) -> list[Message]:
     text = "".join(step.text for step in steps)
-    happened = text or any(step.results for step in steps)
-    return [Message({"role": "assistant", "content": text})] if happened else []
+    run = next((split_id(id)[0] for step in steps for id, _, _ in step.calls), None)
+    return [Message({"role": "assistant", "content": text}, run=run)] if text or run else []
 
 
 def said(role: str, parts: list[Json]) -> Message:
