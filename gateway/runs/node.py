@@ -22,6 +22,8 @@ log = logging.getLogger("gateway")
 
 TICK = 0.1
 _TICKS_PER_FLUSH = 10
+_MANY = 2000
+"""Events that are stored at the next tick, rather than held until the next flush."""
 WATCH_SECONDS = 3.0
 """A subscriber on another node says this often that it is still there."""
 
@@ -115,7 +117,8 @@ class Node:
         if is_due:
             scribe.retry()
         for run in list(self.recorded.values()):
-            if not (is_due or run.watched_until > now) or not (draft := run.journal.draft):
+            draft = run.journal.draft
+            if not draft or not (is_due or run.watched_until > now or len(draft.events) > _MANY):
                 continue
             if run.id not in self.runs:
                 if not draft.writes:
