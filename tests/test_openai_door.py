@@ -83,6 +83,13 @@ async def test_what_the_gateway_does_not_know_passes_both_ways(model, start):
     assert b"usage" not in response.content and response.content.endswith(b"data: [DONE]\n\n")
 
 
+@pytest.mark.parametrize("field", [b'"object": "chat.completion.chunk", ', b'"index": 0, '])
+async def test_chunks_that_the_sdk_would_skip_are_completed(model, start, field):
+    model.script(Reply(*(token(text).replace(field, b"") for text in "abc"), end()))
+    async with (await start()).openai().chat.completions.stream(**ASK) as stream:
+        assert (await stream.get_final_completion()).choices[0].message.content == "abc"
+
+
 async def test_a_plain_call_is_relayed_whole(model, start):
     class City(pydantic.BaseModel):
         name: str

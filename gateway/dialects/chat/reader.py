@@ -39,7 +39,7 @@ class _PlainDelta(Struct, gc=False):
 
 class _PlainChoice(Struct, gc=False):
     delta: _PlainDelta
-    index: Literal[0] = 0
+    index: Literal[0]
     finish_reason: None = None
     error: None = None
 
@@ -48,6 +48,7 @@ class _PlainChunk(Struct, gc=False):
     """The chunk that nearly every token comes in. Anything else fails to decode as this."""
 
     choices: tuple[_PlainChoice]
+    object: Literal["chat.completion.chunk"]  # SDKs skip a chunk that says otherwise
     id: str = ""
     usage: None = None
     error: None = None
