@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test lint docs install
+.DELETE_ON_ERROR:
 
 demo: .venv/installed
 	$(BIN)/gateway serve --demo
@@ -20,6 +21,8 @@ docs: .venv/installed-dev
 	$(BIN)/python -m tests.support.generated
 
 $(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or later is needed. Name one, as in: make demo PYTHON=python3.13"; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
