@@ -34,9 +34,9 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("doctor", parents=[setup], help="check the set-up, and say what to fix")
 
     chat = commands.add_parser("chat", help="talk to a running gateway")
-    chat.add_argument("message", nargs="?", help="leave it out for a conversation")
+    chat.add_argument("message", nargs="*", help="leave it out for a conversation")
     chat.add_argument("--url", help="default GATEWAY_URL, or http://127.0.0.1:3300")
-    chat.add_argument("--model")
+    chat.add_argument("--model", help="default the gateway's")
     return parser
 
 
@@ -58,7 +58,8 @@ def main() -> int:
 
             url = flags.url or os.environ.get("GATEWAY_URL") or "http://127.0.0.1:3300"
             key = os.environ.get("GATEWAY_API_KEY")
-            return chat(flags.message, url=url, api_key=key, model=flags.model)
+            message = " ".join(flags.message) if flags.message else None
+            return chat(message, url=url, api_key=key, model=flags.model)
         if flags.command == "doctor":
             from gateway.doctor import doctor
 

@@ -135,13 +135,16 @@ async def _upstream(connection: Connection, models: list[str], settings: Setting
     own, listed = connection.settings, []
     try:
         listed = [model["id"] for model in await models_of(connection, settings, None)]
-        findings = [Finding("ok", "upstream", f"{connection} lists {len(listed)} models")]
+        count = "1 model" if len(listed) == 1 else f"{len(listed)} models"
+        findings = [Finding("ok", "upstream", f"{connection} lists {count}")]
     except UpstreamError as error:
         status, problem = error.failure.status, f"{connection}: {error}"
         if status in (401, 403) and own.forward_key and not own.api_key:
             return [Finding("note", "upstream", f"{connection} answers only to clients' own keys")]
         if not (models or own.models) and own.base_url == LOCAL_OLLAMA:
             return [Finding("note", "upstream", f"{problem} No configured model needs it.")]
+        if own.base_url == LOCAL_OLLAMA and error.failure.code == "upstream_unreachable":
+            problem += " Start Ollama, name another server in LLM_BASE_URL, or try --demo."
         if status not in (404, 405) or not models:
             return [Finding("FAULT", "upstream", problem)]
         findings = [Finding("note", "upstream", f"{connection} has no list of models")]
@@ -188,6 +191,9 @@ async def _tools(settings: Settings) -> list[Finding]:
             else Finding("ok", "tools", f"{source.name}: {_names(source.tools)}")
             for source in registry.sources
         ]
+        if vague := [t for source in registry.sources for t in source.tools if _is_vague(t)]:
+            advice = "lacking a description or a parameter's type, so the model has to guess"
+            findings.append(Finding("note", "tools", f"{advice}: {_names(vague)}"))
     finally:
         await registry.close()
     findings += [Finding("FAULT", "tools", problem) for problem in registry.problems]
@@ -198,6 +204,12 @@ async def _tools(settings: Settings) -> list[Finding]:
             else Finding("note", "sandbox", "off: commands run with all the gateway's rights")
         )
     return findings
+
+
+def _is_vague(tool: Tool) -> bool:
+    parameters = tool.parameters.get("properties", {}).values()
+    untyped = (isinstance(p, dict) and p.keys() <= {"default", "description"} for p in parameters)
+    return not tool.description or any(untyped)
 
 
 def _names(tools: Sequence[Tool]) -> str:

@@ -96,7 +96,10 @@ def _listen(settings: Settings) -> socket.socket:
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=4096)
     except OSError as error:
-        raise ConfigError(f"Cannot listen on {settings.host}:{settings.port}: {error}") from None
+        raise ConfigError(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. "
+            "Stop what is there, or choose another --host or --port."
+        ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or tokens would wait for ACKs
     listener.set_inheritable(settings.workers > 1)
     return listener
@@ -115,7 +118,7 @@ def _banner(app: Gateway, port: int) -> str:
         upstreams = ["DEMO: a scripted model and made-up data, not a real one"]
     store = store_location(settings)
     rows = [
-        ("gateway", f"http://{host}:{port}"),
+        ("gateway", f"http://{host}:{port} (open it for the playground)"),
         *(("upstream", upstream) for upstream in upstreams),
         ("tools on", listed or "none"),
         *(("tools off", note) for note in off_notes(settings.tools, registry.sources)),

@@ -236,8 +236,8 @@ def _explain(error: GatewayError) -> str:
         return f"{error}. Is `gateway serve` running?"
     if error.failure.code == "cancelled":  # before its first event
         return _ENDINGS["cancelled"]
-    if error.failure.status == 401:
-        return f"Error: {error} (The gateway's own key is taken from GATEWAY_API_KEY.)"
+    if error.failure.code == "invalid_api_key":
+        return "Error: The gateway needs a valid key. Put it in GATEWAY_API_KEY."
     return f"Error: {error}"
 
 
