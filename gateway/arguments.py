@@ -83,20 +83,30 @@ class Arguments:
             yield values[0][1]
         yield self._last_snapshot()
 
+    def is_restated_by(self, fragment: str) -> bool:
+        return _restates(fragment, self.fragments, self.size)
+
     def _last_snapshot(self) -> str:
         parts: list[str] = []
         size = 0
         for fragment in self.fragments:
-            # A snapshot may have been closed off so that it parses.
-            if (
-                opens(fragment)
-                and 2 * len(fragment) >= size
-                and fragment.startswith("".join(parts).rstrip('"}] \n'))
-            ):
+            if _restates(fragment, parts, size):
                 parts, size = [], 0
             parts.append(fragment)
             size += len(fragment)
         return "".join(parts)
+
+
+def _restates(fragment: str, parts: list[str], size: int) -> bool:
+    """Whether the fragment says all that the parts did, and perhaps more."""
+    if 2 * len(fragment) < size - len("null") or not fragment.lstrip(' \n"').startswith("{"):
+        return False
+    earlier, fragment = "".join(parts).strip(), fragment.lstrip()
+    if earlier in ("{}", "null") or fragment.startswith(earlier):
+        return True
+    # It may have been closed off so that it parses. A value that has grown is another value.
+    reopened = earlier.rstrip("}] \n")
+    return fragment.startswith(reopened) and fragment[len(reopened) :].lstrip().startswith(",")
 
 
 def opens(fragment: str) -> bool:

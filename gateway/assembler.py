@@ -62,11 +62,12 @@ class Assembler:
         self._max_calls = max_calls
         self._text = bytearray()
         self._reasoning = bytearray()
+        self._refusal = bytearray()
+        self._size_at_finish = -1
         self._by_index: dict[object, Call] = {}
-        self._by_id: dict[tuple[object, str], Call] = {}
+        self._by_id: dict[str, Call] = {}
         self._latest: Call | None = None
         self.calls: list[Call] = []
-        self.refusal = ""
         self.finish: Finish | None = None
         self.usage: Usage | None = None
         self.has_other_output = False
@@ -80,9 +81,22 @@ class Assembler:
         return self._reasoning.decode()
 
     @property
+    def refusal(self) -> str:
+        return self._refusal.decode()
+
+    @property
+    def is_concluded(self) -> bool:
+        """Whether the last thing that came was a finish reason, by itself."""
+        return self._size_at_finish == self._size()
+
+    def _size(self) -> int:
+        calls = sum(1 + call.draft.size for call in self.calls)
+        return len(self._text) + len(self._reasoning) + calls
+
+    @property
     def has_output(self) -> bool:
         """Whether asking again could repeat something that a client has seen."""
-        said = self._text or self._reasoning or self.refusal
+        said = self._text or self._reasoning or self._refusal
         return bool(said or self.calls or self.has_other_output)
 
     def add_text(self, text: str, frame: bytes | None = None, label: str = "") -> None:
@@ -100,13 +114,18 @@ class Assembler:
         elif frame is None and text:
             self._emit(Reasoning, text)
 
+    def add_refusal(self, text: str) -> None:
+        self._refusal += text.encode()
+
     def forward(self, frame: bytes, label: str = "") -> None:
         self._emit(Frame, frame, label)
 
-    def add_finish(self, finish: Finish) -> None:
+    def add_finish(self, finish: Finish, *, alone: bool = True) -> None:
         """More may follow a finish reason, but a reply that was cut short stays so."""
         if self.finish in (None, "stop"):
             self.finish = finish
+        if alone:
+            self._size_at_finish = self._size()
 
     def add_call(
         self, index: object, id: str = "", name: str = "", fragment: str = ""
@@ -123,7 +142,7 @@ class Assembler:
         if id and not call.sent_id:
             call.sent_id = id
             call.id = call.id or self._ids.claim(id)
-            self._by_id[index, id] = call
+            self._by_id[id] = call
         if name == call.name:
             if name and call.draft.closed:
                 call.named_at.add(call.draft.size)
@@ -136,23 +155,28 @@ class Assembler:
 
     def _continued(self, index: object, id: str, name: str, fragment: str) -> Call | None:
         """The call that a piece belongs to, or `None` if it begins one."""
-        call = self._by_id.get((index, id)) or (
-            self._latest if index is None else self._by_index.get(index)
-        )
-        in_midst = bool(fragment) and not opens(fragment)
-        if call is None:
+        call = self._latest if index is None else self._by_index.get(index)
+        if call and id and id != call.sent_id:
+            call = self._by_id.get(id, call)
+        if call is None:  # a new index, which some providers count up with every piece
             call = self._latest
-            strayed = call and in_midst and not name and id in ("", call.sent_id)
-            return call if call and strayed and not call.draft.closed else None
+            if not call or name or not fragment or call.draft.closed:
+                return None
+            is_first = not call.draft.size and id in ("", call.sent_id)
+            return call if is_first or not opens(fragment) else None
+
+        draft = call.draft
+        has_new_id = bool(id and call.sent_id) and id != call.sent_id
         if not name or not call.name:
-            return call
-        if id and call.sent_id and id != call.sent_id:
-            resumes = name == call.name and in_midst and call.draft.steady and not call.draft.closed
-            return call if resumes else None
+            is_next = has_new_id and draft.looks_whole and opens(fragment)
+            return None if is_next and not draft.is_restated_by(fragment) else call
+        if has_new_id:
+            goes_on = not draft.size or (not draft.closed and not opens(fragment))
+            return call if name == call.name and fragment and goes_on else None
         if name == call.name or call.name + name in self._tools:
             return call
         both_whole = call.name in self._tools and name in self._tools
-        return None if both_whole or call.draft.closed else call
+        return None if both_whole or draft.closed else call
 
     def settle(self) -> None:
         """The reply is complete: give every call its id and final arguments."""

@@ -136,7 +136,8 @@ class Client:
             except GatewayError as error:
                 # The gateway's own 5xx is final for a new run, but passes for one being resumed.
                 passing = request.method == "GET" and error.failure.status >= 500
-                if not (passing or isinstance(error, Unreachable)):
+                is_away = isinstance(error, Unreachable) or error.failure.code == "shutting_down"
+                if not (passing or is_away):
                     raise
                 problem = error
             if failures >= self._retries:

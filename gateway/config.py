@@ -105,6 +105,8 @@ def _choose_default_upstream(
     if any(name in given for name in defaults):
         return
     url = environ.get("LLM_BASE_URL", "").strip()
+    if url and not url.startswith(("http://", "https://")):
+        raise ConfigError("LLM_BASE_URL must start with http:// or https://")
     if url or not defaults:
         name = "default" if "default" not in upstreams else "LLM_BASE_URL"
         upstreams = table["upstreams"] = {name: {"base_url": url or LOCAL_OLLAMA}} | upstreams

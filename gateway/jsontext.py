@@ -17,26 +17,29 @@ _SURROGATE = re.compile(
     rb'|(?P<first>(?<="))?(?P<low>\\ud[c-f]\w\w)',
     re.IGNORECASE,
 )
+_INDEX = re.compile(rb'index": ?(-?\d+)')
 
 
 class Mender:
     """Makes JSON decodable that was cut between the two halves of an escaped character.
 
-    A half that ends a string is carried over to the next text, whose string begins with the other
-    half. Any other lone half, and any byte that is not UTF-8, becomes U+FFFD.
+    A half that ends a string is carried over to the next text with the same indexes, whose string
+    begins with the other half. Any other lone half, and any byte that is not UTF-8, becomes
+    U+FFFD.
     """
 
     __slots__ = ("_carried",)
 
     def __init__(self) -> None:
-        self._carried = b""
+        self._carried: dict[bytes, bytes] = {}
 
     def mend(self, data: bytes, *, more: bool = True) -> bytes:
-        earlier, self._carried = self._carried, b""
+        place = b",".join(_INDEX.findall(data))
+        earlier = self._carried.pop(place, b"")
 
         def replace(match: re.Match[bytes]) -> bytes:
             if more and match["last"] is not None:
-                self._carried = match["high"]
+                self._carried[place] = match["high"]
                 return b""
             if earlier and match["first"] is not None:
                 return earlier + match["low"]

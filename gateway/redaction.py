@@ -11,7 +11,7 @@ from gateway.settings import Settings
 from gateway.tools.mcp.desktop import read_servers
 
 _SECRET_NAME = re.compile("(key|token|secret|authorization|auth|password|cookie)$", re.IGNORECASE)
-_PROSE = ("system", "description", "parameters")
+_PROSE = ("system", "description")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _ASSIGNMENT = re.compile(r"([\w-]+)=([^&\s]+)")
 _SHORTEST = 8  # anything shorter would match ordinary words
@@ -33,7 +33,8 @@ class Redactor:
 def _secrets(value: Any, name: str) -> Iterator[str]:
     if isinstance(value, dict):
         for inner_name, item in value.items():
-            if inner_name not in _PROSE:
+            is_prose = inner_name in _PROSE and isinstance(item, str)
+            if not is_prose and (inner_name != "parameters" or "url" not in value):
                 yield from _secrets(item, inner_name)
     elif isinstance(value, list):  # in a command's arguments, a flag names the value after it
         for before, item in zip(["", *value], value, strict=False):

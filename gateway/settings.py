@@ -1,6 +1,7 @@
 """The one schema of the configuration."""
 
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
@@ -60,6 +61,8 @@ class UpstreamSettings(Table, frozen=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_key(self.api_key)
+        if (self.api_key or self.forward_key) and urlsplit(self.base_url).username:
+            raise ValueError("a user name in `base_url` cannot be combined with a key")
 
 
 class KeySettings(Table, frozen=True):

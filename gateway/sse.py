@@ -6,6 +6,7 @@ from gateway.errors import UpstreamError
 
 _LF, _CR = b"\n\r"
 _BOM = b"\xef\xbb\xbf"
+_COMMENT = re.compile(rb"^:.*", re.MULTILINE)
 _NAMED = re.compile(rb"event: (?!error)[\w.]+\ndata: (\{.*)").fullmatch
 
 
@@ -72,7 +73,7 @@ class SseParser:
 
 
 def _data_of(block: bytes) -> bytes:
-    block = block.removeprefix(_BOM).strip()
+    block = _COMMENT.sub(b"", block.removeprefix(_BOM)).strip()
     if block.startswith((b"{", b"[")):
         return block.replace(b"\n", b" ")
     lines = []

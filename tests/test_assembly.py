@@ -86,6 +86,15 @@ CASES = {
         spelled('{"q":"\ud83c', '\udf1e"}'),
         [("find", {"q": "🌞"})],
     ),
+    "halves of characters in interleaved calls": (
+        [
+            part('{"q":"\ud83c', "find", "a"),
+            part('{"q":"\ud83d', "find", "b", 1),
+            part('\udf1e"}'),
+            part('\ude00"}', index=1),
+        ],
+        [("find", {"q": "🌞"}), ("find", {"q": "😀"})],
+    ),
     "an array": (spelled("[1]"), [BROKEN]),
     "two objects in two pieces": (spelled(Q1, Q2), [BROKEN]),
     "junk after the object": (spelled(Q1, "}"), [BROKEN]),
@@ -119,6 +128,36 @@ CASES = {
         [("find_all", {"q": 1})],
     ),
     "name in snapshots": ([part("", "fi", "a"), part(Q1, "find")], [ONE]),
+    "a value that grows is another value": (spelled(Q1, '{"q":12}'), [BROKEN]),
+    "two calls, one value the start of the other": (
+        [part('{"q":"a"}', "find"), part('{"q":"ab"}', "find")],
+        [("find", {"q": "a"}), ("find", {"q": "ab"})],
+    ),
+    "resent without its index": (
+        [part(Q1, "find", "a"), part(Q2, "find", "b", 1), part(Q1, "find", "a", None)],
+        [ONE, TWO],
+    ),
+    "resent in a closing message": (
+        [
+            part(Q1, "find", "a", 1),
+            chunk(
+                choices=[
+                    {"message": {"tool_calls": [{"function": {"name": "find", "arguments": Q1}}]}}
+                ]
+            ),
+        ],
+        [ONE],
+    ),
+    "a new id and the name with the first piece": (
+        [part("", "find", "a"), part(Q1, "find", "b")],
+        [ONE],
+    ),
+    "index rises from the first piece": ([part("", "find", "a"), part(Q1, index=1)], [ONE]),
+    "one index, and each name after its arguments": (
+        [part(Q1, id="a"), part(name="find"), part(Q2, id="b"), part(name="find")],
+        [ONE, TWO],
+    ),
+    "null, then snapshots": (spelled("null", '{"q"', Q1), [ONE]),
     "an empty entry": ([*spelled(Q1), part(index=1)], [ONE]),
 }
 
@@ -149,12 +188,18 @@ def test_a_client_gets_arguments_while_they_are_written():
         b'data: {"error": "it broke"}\n\n',
         b'data: {"object": "error", "message": "it broke"}\n\n',
         b'error: {"message": "it broke"}\n\n',
+        b': working\n{"error": {"message": "it broke"}}\n\n',
         b'[{\n  "error": {"message": "it broke"}\n}]',
         b'data: {"choices": [{"delta": {"content": "b"}, "error": {"message": "it broke"}}]}\n\n',
     ],
 )
 def test_errors_are_read_in_any_shape(failure):
     assert read(token("a"), failure)[1] == "it broke"
+
+
+def test_words_in_place_of_json_are_skipped_unless_they_tell_of_a_failure():
+    assert read(b"data: ping\n\n", token("a"), DONE) == ([(Token, "a")], [])
+    assert read(token("a"), b"data: Internal Server Error\n\n", DONE)[1] == "Internal Server Error"
 
 
 def test_a_damaged_event_is_an_error_rather_than_lost_text():

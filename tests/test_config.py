@@ -101,9 +101,12 @@ def test_secrets_are_known_wherever_they_are_configured(load, tmp_path):
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"x": server}}))
     remote = 'url = "https://h.test/?key=secret-in-query"\n'
     remote += 'headers.Authorization = "Bearer secret-in-head"'
-    redact = Redactor(load(f'tools.mcp_json = "mcp.json"\n[mcp.y]\n{remote}'))
-    text = " ".join(f"secret-in-{place}" for place in ("args", "url", "env", "query", "head"))
-    assert redact(f"{text} production") == "[redacted] " * 5 + "production"
+    top = 'tools.mcp_json = "mcp.json"\nkeys.system.key = "secret-in-key"'
+    redact = Redactor(load(f"{top}\n[mcp.y]\n{remote}"))
+    text = " ".join(
+        f"secret-in-{place}" for place in ("args", "url", "env", "query", "head", "key")
+    )
+    assert redact(f"{text} production") == "[redacted] " * 6 + "production"
 
 
 async def finished(*arguments, **options):

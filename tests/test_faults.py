@@ -95,7 +95,9 @@ async def test_an_upstream_refusal_keeps_its_status_and_hides_the_key(model, sta
     gateway = await start(upstream={"api_key": "sk-very-secret"})
     model.script(
         json_reply({"error": {"message": "Slow down"}}, 429, retry_after="7"),
-        json_reply({"error": {"message": "Bad key sk-very-secret"}}, 401),
+        json_reply(
+            {"error": {"message": "Bad key sk-very-secret", "param": "sk-very-secret"}}, 401
+        ),
     )
     limited, refused = [await gateway.http.post(path, json=body) for _ in range(2)]
     assert (limited.status_code, limited.headers["retry-after"]) == (429, "7")
@@ -185,6 +187,20 @@ async def test_a_client_that_stops_reading_holds_back_only_its_own_run(model, st
     await endless.hung_up.wait()
     assert endless.sent < 40_000_000  # mostly the kernel's buffers
     client.close()
+
+
+async def test_a_stalled_reader_of_a_detached_run_holds_little(model, start):
+    sent = asyncio.Event()
+    model.script(Reply([token("x" * 10_000)] * 2000, token("last"), sent))
+    gateway = await start()
+    _, stalled = await post_raw(gateway, "/v1/runs", {"message": "hi", "detach": True})
+    await model.request(0)
+    [run] = gateway.app.runs.node.runs.values()
+    async with gateway.stream(f"/v1/runs/{run.id}/events") as events:
+        while (await anext(events)).get("text") != "last":
+            pass
+        assert len(run.journal.subscribers[0]._backlog) < 300
+    stalled.close()
 
 
 async def test_a_slow_reader_loses_nothing(model, start):

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from gateway import ToolContext, tool
-from tests.support.model import DROP, Reply, call, calls, end, fragment, says, token
+from tests.support.model import DROP, Reply, call, calls, chunk, end, fragment, says, token
 from tests.support.servers import only, stray_tasks, until
 
 
@@ -100,6 +100,8 @@ async def test_an_early_call_whose_arguments_change_is_superseded(model, start):
         (b'data: {"error": {"message": "no"}}\n\n', "error"),
         (b"", "error"),
         (DROP, "error"),
+        ([chunk({"content": "a"}, "stop"), DROP], "error"),
+        ([chunk(finish="stop"), token("a"), DROP], "error"),
     ],
 )
 async def test_no_side_effect_follows_an_unclean_end(model, start, ending, reason):

@@ -18,6 +18,7 @@ from gateway.settings import UpstreamSettings
 from gateway.sse import ErrorData
 
 PLAIN_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_NO_KEEP_ALIVE = re.compile(rb"[{}]|error|fail|exception|time.?out|unavailable|overload", re.I)
 
 
 class Question(Struct, frozen=True, kw_only=True):
@@ -76,6 +77,8 @@ class Reader(ABC):
 
     def _read_mended(self, data: bytes) -> bool:
         if not data.startswith((b"{", b"[")):
+            if _NO_KEEP_ALIVE.search(data):
+                raise reported_error(data)
             return False
         try:
             return self.read(self._mender.mend(data))

@@ -119,7 +119,9 @@ class Gate:
 
     async def mint(self, minter: Caller, wish: TokenRequest) -> Json:
         wants_more = (wish.approve and not minter.approve) or (wish.trusted and not minter.trusted)
-        if minter.parent or wants_more:
+        if minter.parent:
+            raise GatewayError(403, "forbidden", "Only a key can mint tokens.")
+        if wants_more:
             raise GatewayError(403, "forbidden", "A token cannot have more rights than its key.")
         key = self._settings.keys.get(minter.id) if self._named.get(minter.id) is minter else None
         token, expires_at = _TOKEN_PREFIX + secrets.token_urlsafe(32), time.time() + wish.expires_in

@@ -19,8 +19,8 @@ from gateway.messages import Json
 from gateway.runs import conversations, quotas
 from gateway.runs.manager import Runs
 from gateway.runs.plan import new_run_id
+from gateway.runs.rights import check_model
 from gateway.runs.services import Services
-from gateway.runs.starter import check_model
 from gateway.runs.subscription import Subscription
 from gateway.upstream import relay
 

@@ -85,7 +85,8 @@ export class Client {
         signal?.throwIfAborted();
         // The gateway's own 5xx is final for a new run, but passes for one being resumed.
         const passing = request.method === "GET" && error.status >= 500;
-        if (!(passing || error.code === "unreachable") || failures >= this.retries) throw error;
+        const isAway = ["unreachable", "shutting_down"].includes(error.code);
+        if (!(passing || isAway) || failures >= this.retries) throw error;
       }
       onConnection?.(false);
       await pause(Math.min(100 * 2 ** failures, LONGEST_PAUSE_MS) * (1 - Math.random() / 2), signal);

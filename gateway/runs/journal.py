@@ -56,14 +56,16 @@ class Journal:
 
     def emit(self, kind: Callable[..., Event], *fields: Any) -> Event:
         event = self.add(kind, *fields)
-        self.publish()
+        self.publish(sum(len(field) for field in fields if isinstance(field, str)))
         return event
 
     def publish(self, size: int = 0) -> bool:
         """Returns whether the run should wait for `caught_up` before it reads on."""
         batch = self._fresh
         if self._gates:
-            count = sum(event.seq < self._gates[0] for event in batch)
+            count = self._gates[0] - batch[0].seq if batch else 0
+            if count <= 0:
+                return False
             batch, self._fresh = batch[:count], batch[count:]
         else:
             self._fresh = []

@@ -8,7 +8,7 @@ from gateway.commands import RunRequest, Sender
 from gateway.errors import BadRequest, GatewayError, StoreError
 from gateway.events import Start
 from gateway.messages import Message
-from gateway.runs import bookkeeping, conversations, quotas, remembered
+from gateway.runs import bookkeeping, conversations, quotas, remembered, rights
 from gateway.runs.node import Node
 from gateway.runs.plan import Plan, new_run_id
 from gateway.runs.run import Run
@@ -27,9 +27,10 @@ class Starter:
         """A run that is ready to begin, or the id of the one with the same idempotency key."""
         services, caller = self._services, sender.caller
         model = request.prompt.model or services.settings.model
-        check_model(caller, model)
+        rights.check_model(caller, model)
+        rights.check_prompt(caller, request.prompt)
         tools = services.registry.select(request, caller)
-        self._check(request, caller, tools)
+        self._check(request, tools)
         key = None
         if sender.idempotency_key:
             digest = hashlib.sha256(f"{caller.account}:{sender.idempotency_key}".encode())
@@ -55,18 +56,12 @@ class Starter:
                 return earlier
             raise
 
-    def _check(self, request: RunRequest, caller: Caller, tools: Toolset) -> None:
+    def _check(self, request: RunRequest, tools: Toolset) -> None:
         prompt, most = request.prompt, self._services.settings.max_rounds
         if request.max_rounds and request.max_rounds > most:
             raise BadRequest(f"`max_rounds` is at most {most} on this gateway.", "max_rounds")
         if tools and (prompt.options.get("n") or 1) > 1:
             raise BadRequest("`n` above 1 needs `server_tools: []`: tools follow one choice.", "n")
-        if not caller.trusted and any(
-            message.role not in ("user", "assistant") or message.calls
-            for message in (*prompt.instructions, *prompt.messages)
-        ):
-            message = "This token may not send system messages, tool calls or tool results."
-            raise GatewayError(403, "forbidden", message, param="messages")
         if request.conversation and (call := transcript.unpaired_call(prompt.messages)):
             raise BadRequest(f"Tool call {call!r} and its result must come together.", "messages")
 
@@ -131,9 +126,3 @@ class Starter:
 
 def stopping() -> GatewayError:
     return GatewayError(503, "shutting_down", "The gateway is stopping.", retry_after="1")
-
-
-def check_model(caller: Caller, model: str) -> None:
-    if not caller.may_use_model(model):
-        message = f"This caller may not use the model {model!r}."
-        raise GatewayError(403, "model_not_allowed", message, param="model")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 
 from gateway.events import Done, Event
-from gateway.runs.journal import Journal
+from gateway.runs.journal import MAX_LAG_BYTES, Journal
 
 _BATCH = 1000
 
@@ -75,14 +75,14 @@ class Subscription:
                 self._live_after = self.cursor
         else:
             if not self._backlog:
+                if self._lag and self._journal:
+                    self._lag = 0
+                    self._journal.resume()
                 await self._wait(timeout)
             elif len(self._backlog) > _BATCH:
                 await asyncio.sleep(0)  # let other streams have their turn
             batch = self._backlog[:_BATCH]
             del self._backlog[:_BATCH]
-            if self._lag and not self._backlog and self._journal:
-                self._lag = 0
-                self._journal.resume()
         if batch:
             self.cursor = batch[-1].seq
             self.ended |= type(batch[-1]) is Done
@@ -96,6 +96,8 @@ class Subscription:
             return 0
         self._backlog += batch
         self._lag += size
+        if self._lag > 2 * MAX_LAG_BYTES and self._journal and self._journal.draft:
+            self._backlog, self._live_after = [], last.seq  # it will catch up from the store
         self.wake()
         return self._lag
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gateway.runs.run import Run
 
 OUTCOME_UNKNOWN = "Error: The call was interrupted, outcome unknown: it may have taken effect."
+_MAX_REPORTS = 10_000
 
 
 @dataclass(slots=True)
@@ -38,6 +39,7 @@ class _Job:
     tentative: bool = False
     outcome: Outcome | None = None
     duration: float | None = None
+    reports: int = 0
 
 
 class Executor:
@@ -180,7 +182,9 @@ class Executor:
         loop = asyncio.get_running_loop()
 
         def emit(message: str | None, progress: float | None, total: float | None) -> None:
-            if job.id in self._jobs:
+            job.reports += 1
+            is_seen = self._run.plan.request.interactive and job.id in self._jobs
+            if is_seen and job.reports <= _MAX_REPORTS:
                 text = None if message is None else self._presentable(message)
                 self._run.journal.emit(ToolProgress, job.id, text, progress, total)
 

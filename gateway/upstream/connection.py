@@ -82,9 +82,12 @@ class Connection:
                 transient=True,
             ) from None
         assert isinstance(response.stream, httpx.AsyncByteStream)
-        if response.is_success:
-            return response.stream
-        raise await _refusal(response, response.stream)
+        if not response.is_success:
+            raise await _refusal(response, response.stream)
+        if fault := _unreadable(response.headers):
+            await response.stream.aclose()
+            raise UpstreamError(fault)
+        return response.stream
 
     async def fetch(
         self, path: str, body: bytes | None, client_key: str | None, *, limit: int, timeout: float
@@ -139,6 +142,16 @@ async def _read(stream: httpx.AsyncByteStream, limit: int) -> bytes:
     return bytes(content)
 
 
+def _unreadable(headers: httpx.Headers) -> str | None:
+    for name, value in headers.raw:
+        match name.lower():
+            case b"content-encoding" if value != b"identity":
+                return "It compressed its answer, though asked not to. Check any proxy on the way."
+            case b"content-type" if value.startswith(b"text/html"):
+                return "It answered with a web page. Check its address (LLM_BASE_URL or base_url)."
+    return None
+
+
 async def _refusal(response: httpx.Response, stream: httpx.AsyncByteStream) -> UpstreamError:
     try:
         async with asyncio.timeout(5):
@@ -153,4 +166,7 @@ async def _refusal(response: httpx.Response, stream: httpx.AsyncByteStream) -> U
     if status == 401:  # or a client would take it for the gateway refusing its own key
         error.failure = replace(error.failure, code="upstream_unauthorized")
     advice = _ADVICE.get(404 if response.is_redirect else status, "")
-    return error.reworded(f"HTTP {status}: {error} {advice}".rstrip())
+    said = str(error).strip()
+    return error.reworded(
+        f"HTTP {status}: {said.rstrip('.')}. {advice}" if advice else f"HTTP {status}: {said}"
+    )

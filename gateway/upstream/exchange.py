@@ -69,7 +69,7 @@ class Exchange:
                 message = f"It made no progress for {self._patience:g} s (its `timeout`)."
                 raise UpstreamError(message, 504, "upstream_timeout") from None
         except NETWORK_ERRORS as error:
-            if not (reader.ended or reader.reply.finish):
+            if not (reader.ended or reader.reply.is_concluded):
                 raise broken_off(error) from None
         finally:
             self._timer.cancel()

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import httpx
+from msgspec.structs import replace
 
 from gateway.errors import GatewayError, UpstreamError
 from gateway.redaction import Redactor
@@ -63,6 +64,10 @@ class Router:
         return sorted([first, *others], key=lambda target: target.connection.cooling_until > now)
 
     def explain(self, error: UpstreamError, target: Target, key: str | None) -> UpstreamError:
+        code, param = error.failure.code, error.failure.param
+        error.failure = replace(
+            error.failure, code=self.redact(code, key), param=param and self.redact(param, key)
+        )
         return error.reworded(self.redact(f"{target.connection}: {error}", key))
 
     async def close(self) -> None:

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 
 import aiohttp
 import httpx
+from aiohttp.client_proto import ResponseHandler
 
 Take = Callable[[bytes], bool]
 
@@ -37,18 +38,20 @@ async def pour(
             must_wait = take(chunk)
             if len(chunk) == _BATCH_BYTES:
                 await asyncio.sleep(0)
-        elif transport := _open_transport(response):
+        elif (transport := _transport_of(response)).is_closing():
+            must_wait = await asyncio.sleep(0.01, False)  # until aiohttp hears of it
+        else:
             with _Tap(transport, content, take) as stopped:
                 must_wait = await stopped
-        else:  # the connection is closing, and aiohttp knows why
-            must_wait = take(await content.readany())
         if must_wait:
             await wait()
 
 
-def _open_transport(response: aiohttp.ClientResponse) -> asyncio.Transport | None:
-    transport = response.connection and response.connection.transport
-    return transport if transport and not transport.is_closing() else None
+def _transport_of(response: aiohttp.ClientResponse) -> asyncio.Transport:
+    protocol = response.connection.protocol if response.connection else None
+    if protocol is None or protocol.exception() or not protocol.transport:
+        raise aiohttp.ClientPayloadError("the body is malformed or cut short")
+    return protocol.transport
 
 
 class _Unmetered(aiohttp.StreamReader):
@@ -71,7 +74,7 @@ class _Tap(asyncio.Protocol):
 
     def __init__(self, transport: asyncio.Transport, content: aiohttp.StreamReader, take: Take):
         inner = transport.get_protocol()
-        assert isinstance(inner, asyncio.Protocol)
+        assert isinstance(inner, ResponseHandler)
         self._inner = inner
         self._transport = transport
         self._content = content
@@ -114,12 +117,11 @@ class _Tap(asyncio.Protocol):
         except Exception as error:
             self._stopped.set_exception(error)
             must_wait = True
-        if must_wait or content._eof or content._exception:
+        if must_wait or content._eof or content._exception or self._inner._exception:
             self._stop(must_wait)
 
-    def eof_received(self) -> bool | None:
-        self._stop()
-        return self._inner.eof_received()
+    def eof_received(self) -> None:
+        self._inner.eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop()

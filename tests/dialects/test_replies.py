@@ -104,6 +104,23 @@ async def test_responses_own_items_reach_its_client(stream, model, gateway_on):
     assert (response.model, response.novelty, response.instructions) == ("m-1", 1, None)
 
 
+async def test_a_reply_that_is_only_a_custom_call_stays_in_the_history(model, gateway_on):
+    patch = {
+        "type": "custom_tool_call",
+        "id": "ct_1",
+        "call_id": "c1",
+        "name": "patch",
+        "input": "+a",
+    }
+    added, done = (event(f"output_item.{s}", output_index=0, item=patch) for s in ("added", "done"))
+    model.script(Reply(sse(added, done, event("completed", response={}))))
+    create = ResponsesApp(await gateway_on("responses"), stream=False).client.responses.create
+    first = await create(model="mock", input="Go")
+    result = {"type": "custom_tool_call_output", "call_id": "c1", "output": "ok"}
+    await create(model="mock", input=[result], previous_response_id=first.id)
+    assert [item.get("call_id") for item in model.requests[1].body["input"]] == [None, "c1", "c1"]
+
+
 PICK = {"type": "function_call", "call_id": "c1", "name": "pick", "arguments": '{"n":1}'}
 SAID = {"type": "message", "id": "m", "content": [{"type": "output_text", "text": "Hello"}]}
 SAID |= {"role": "assistant", "status": "completed"}

@@ -65,7 +65,7 @@ def refunded():
 @pytest.fixture
 def refund(refunded):
     @tool(approval=True)
-    async def refund(order: int) -> str:
+    async def refund(order: int, percent: int = 100) -> str:
         refunded.append(order)
         return f"refunded {order}"
 

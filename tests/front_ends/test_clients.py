@@ -155,14 +155,14 @@ async def test_an_answer_that_is_too_late_runs_nothing(model, start, user, refun
 
 
 async def test_the_user_approves_the_arguments_that_will_run(model, start, user, refund):
-    resent = (call("refund", '{"order": 1}'), fragment('{"order": 17}'))
+    resent = (call("refund", '{"order": 1}'), fragment('{"order": 1, "percent": 5}'))
     model.script(Reply(*resent, end("tool_calls")))
     gateway = await start(refund)
     await user.open(gateway)
     [shown] = (await user.say("Refund"))["calls"]
     [run] = gateway.app.runs.node.runs
     [held] = (await gateway.http.get(f"/v1/runs/{run}")).json()["pending"]
-    assert shown["input"] == held["arguments"] == {"order": 17}
+    assert shown["input"] == held["arguments"] == {"order": 1, "percent": 5}
 
 
 async def test_failures_and_calls_that_never_run(model, start, user):

@@ -110,9 +110,8 @@ class ChatReader(Reader):
         choices = chunk["choices"] = _objects(chunk.get("choices"))
         only_calls = False
         for choice in choices:
-            if "delta" not in choice and isinstance(choice.get("message"), dict):
-                _as_delta(choice)
-                self.reply.add_finish("stop")
+            if not choice.get("delta") and isinstance(choice.get("message"), dict):
+                self._take_as_delta(choice)
             if not isinstance(choice.get("delta"), dict):
                 choice["delta"] = {}
             progress |= any(choice["delta"].values()) or bool(choice.get("finish_reason"))
@@ -130,6 +129,18 @@ class ChatReader(Reader):
         if failed:
             raise reported_error(failed)
         return progress
+
+    def _take_as_delta(self, choice: Json) -> None:
+        """A whole answer, or a closing summary of which only the part not yet streamed is news."""
+        delta, reply = choice.pop("message"), self.reply
+        for position, call in enumerate(_objects(delta.get("tool_calls"))):
+            call["index"] = position
+        if not choice.get("index"):
+            streamed = {"content": reply.text, "tool_calls": reply.calls}
+            streamed |= dict.fromkeys(("reasoning", "reasoning_content"), reply.reasoning)
+            delta = {name: value for name, value in delta.items() if not streamed.get(name)}
+            reply.add_finish("stop", alone=False)
+        choice["delta"] = delta
 
     def _read_usage(self, usage: object) -> bool:
         if not isinstance(usage, dict) or not usage:
@@ -163,7 +174,7 @@ class ChatReader(Reader):
         if finish := _text(choice.pop("finish_reason", None)).lower():
             if _FAILED.search(finish):
                 choice.setdefault("error", {"message": f"The model stopped with {finish!r}."})
-            reply.add_finish(_FINISHES.get(finish, "stop"))
+            reply.add_finish(_FINISHES.get(finish, "stop"), alone=not (calls or has_more))
         return bool(calls) and not has_more and not finish
 
     def _read_content(self, delta: Json) -> None:
@@ -190,7 +201,7 @@ class ChatReader(Reader):
                 self._reasoning_field = "content"
         self.reply.add_reasoning(reasoning, silent)
         self.reply.add_text(_text(delta.get("content")), silent)
-        self.reply.refusal += _text(delta.get("refusal"))
+        self.reply.add_refusal(_text(delta.get("refusal")))
 
     def _read_call(self, entry: Json) -> None:
         function = entry.pop("function", None)
@@ -225,12 +236,6 @@ class ChatReader(Reader):
         for call, call_entry in zip(reply.calls, entry.get("tool_calls", ()), strict=True):
             call_entry.update(call.extra)
         return [entry]
-
-
-def _as_delta(choice: Json) -> None:
-    delta = choice["delta"] = choice.pop("message")
-    for position, call in enumerate(_objects(delta.get("tool_calls"))):
-        call["index"] = position
 
 
 def _nested_usage(chunk: Json) -> object:

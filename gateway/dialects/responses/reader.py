@@ -200,7 +200,7 @@ class ResponseReader(Reader):
             self._forward(item, {"type": "part.begin", "kind": prose.name, "index": index})
         silent = b"" if self.door else None
         if prose is REFUSAL:
-            self.reply.refusal += text
+            self.reply.add_refusal(text)
         elif prose is TEXT:
             self.reply.add_text(text, silent)
         else:

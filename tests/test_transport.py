@@ -1,0 +1,89 @@
+"""However an upstream frames, splits, encrypts or breaks its response, on the real event loop."""
+
+import asyncio
+import contextvars
+import random
+import ssl
+
+import pytest
+import trustme
+
+from gateway import tool
+from gateway.upstream import tap
+from tests.support.model import Reply, call, end, says, token
+
+TEXTS = [f"北{n}" for n in range(30)] + ["x" * 70_000, "end"]
+FRAMES = [*map(token, TEXTS), end()]
+BODY = b"".join(FRAMES)
+CHUNKS = b"".join(b"%x\r\n%b\r\n" % (len(frame), frame) for frame in FRAMES)
+CHUNKED = b"transfer-encoding: chunked\r\n\r\n"
+RESPONSES = {
+    "chunked": (CHUNKED + CHUNKS + b"0\r\n\r\n", None),
+    "sized": (b"content-length: %d\r\n\r\n%b" % (len(BODY), BODY), None),
+    "until-close": (b"\r\n" + BODY, None),
+    "cut": (CHUNKED + CHUNKS[:900], "upstream_disconnected"),
+    "malformed": (
+        CHUNKED + CHUNKS[: CHUNKS.index(b"\n\n\r\n") + 4] + b"zz\r\n",
+        "upstream_disconnected",
+    ),
+    "a web page": (b"content-type: text/html\r\n\r\n<p>", "upstream_error"),
+    "gzip": (b"content-encoding: gzip\r\n\r\n", "upstream_error"),
+}
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_every_framing(scheme, launch, tmp_path):
+    authority, tls, rng = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), random.Random(1)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+
+    async def respond(reader, writer):
+        await reader.readuntil(b"<")
+        name = (await reader.readuntil(b">"))[:-1].decode()
+        rest = b"HTTP/1.1 200 OK\r\nconnection: close\r\n" + RESPONSES[name][0]
+        while rest and not writer.is_closing():
+            size = 40_000 if rest[:400] == b"x" * 400 else rng.randrange(1, 120)
+            writer.write(rest[:size])
+            rest = rest[size:]
+            await asyncio.sleep(0.001)  # so that each piece is a read of its own
+        if name == "malformed":
+            await reader.read()
+        writer.close()
+
+    server = await asyncio.start_server(
+        respond, "127.0.0.1", 0, ssl=tls if scheme == "https" else None
+    )
+    url = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+    async with server:
+        env = {"LLM_BASE_URL": url, "SSL_CERT_FILE": str(tmp_path / "ca.pem")}
+        gateway = await launch("--store", "memory", env=env)
+        asked = (gateway.http.post("/chat", json={"message": f"<{name}>"}) for name in RESPONSES)
+        answers = [response.json() for response in await asyncio.gather(*asked)]
+    for answer, (_, code) in zip(answers, RESPONSES.values(), strict=True):
+        assert answer["error"]["code"] == code if code else answer == {"reply": "".join(TEXTS)}
+
+
+async def test_a_trickle_is_tapped_in_its_own_requests_context(model, start, monkeypatch):
+    """Also fails if a new aiohttp or httpx-aiohttp has quietly put the tap out of use."""
+    who, tapped, go_on = contextvars.ContextVar("who"), asyncio.Event(), asyncio.Event()
+    enter = tap._Tap.__enter__
+    monkeypatch.setattr(tap._Tap, "__enter__", lambda self: tapped.set() or enter(self))
+
+    async def auth(request):
+        who.set(request.headers["who"])
+        return who.get()
+
+    @tool(read_only=True)
+    async def whoami(why: str) -> str:
+        """Reads the context."""
+        return who.get()
+
+    gateway = await start(whoami, auth=auth)
+    await gateway.run(headers={"who": "the one who opened the connection"})
+    tapped.clear()
+    model.script(Reply(go_on, call("whoami", {"why": "a"}), end()), says("ok"))
+    running = asyncio.create_task(gateway.run(headers={"who": "me"}))
+    await tapped.wait()
+    go_on.set()
+    await running
+    assert model.requests[-1].body["messages"][-1]["content"] == "me"
