@@ -21,7 +21,8 @@ from gateway.store.base import Change, Fewer, Unset
 log = logging.getLogger("gateway")
 
 TICK = 0.1
-_TICKS_PER_FLUSH = 10
+_LONE_TICK = 0.25
+_FLUSH_SECONDS = 1
 _MANY = 2000
 """Events that are stored at the next tick, rather than held until the next flush."""
 WATCH_SECONDS = 3.0
@@ -37,8 +38,8 @@ class Node:
         self.recorded: dict[str, Run] = {}
         self.draining = self.drained = False
         self.store_problem: str | None = None
-        self._ticks = 0
-        self._has_company = True
+        self._flush_at = 0.0
+        self._has_company = self._is_watched = True
         self._chores: list[asyncio.Task[None]] = []
         self._looking = asyncio.Lock()
 
@@ -47,14 +48,15 @@ class Node:
         self.draining = self.drained = False
         if settings.workers == 1:  # the workers' parent starts too, but only to check the set-up
             await self._reap()
+        lease = settings.runs.lease
         self._chores = [
-            asyncio.create_task(self._every(seconds, chore))
-            for seconds, chore in (
-                (TICK, self._flush),
-                (TICK, self._read_inbox),
-                (min(1, settings.runs.lease / 3), self._beat),
-                (min(1, settings.runs.lease / 3), self._reap),
-                (min(5, settings.runs.lease / 3), self._audit),
+            asyncio.create_task(self._every(pause, chore))
+            for pause, chore in (
+                (lambda: TICK if self._is_watched else _LONE_TICK, self._flush),
+                (lambda: TICK if self._has_company else 1, self._read_inbox),
+                (lambda: min(1, lease / 3), self._beat),
+                (lambda: min(1, lease / 3), self._reap),
+                (lambda: min(5, lease / 3), self._audit),
             )
         ]
 
@@ -98,9 +100,11 @@ class Node:
             self.begin(*recovered)
             _watch(recovered[0])  # its subscribers, if any, have yet to hear where it is
 
-    async def _every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    async def _every(
+        self, pause: Callable[[], float], chore: Callable[[], Awaitable[None]]
+    ) -> None:
         while True:
-            await asyncio.sleep(seconds)
+            await asyncio.sleep(pause())
             try:
                 await chore()
             except StoreError as error:
@@ -112,13 +116,14 @@ class Node:
 
     async def _flush(self) -> None:
         scribe, now = self._services.scribe, monotonic()
-        self._ticks += 1
-        is_due = not self._ticks % _TICKS_PER_FLUSH
-        if is_due:
+        self._is_watched = False
+        if is_due := now >= self._flush_at:
+            self._flush_at = now + _FLUSH_SECONDS - TICK
             scribe.retry()
         for run in list(self.recorded.values()):
             draft = run.journal.draft
-            if not draft or not (is_due or run.watched_until > now or len(draft.events) > _MANY):
+            self._is_watched |= (is_watched := run.watched_until > now)
+            if not draft or not (is_due or is_watched or len(draft.events) > _MANY):
                 continue
             if run.id not in self.runs:
                 if not draft.writes:
@@ -132,8 +137,7 @@ class Node:
 
     async def _read_inbox(self) -> None:
         inbox = f"inbox:{self._id}"
-        is_due = self._has_company or not self._ticks % _TICKS_PER_FLUSH
-        if not (self.recorded and is_due) or not (pokes := (await self._store.get([inbox]))[0]):
+        if not self.recorded or not (pokes := (await self._store.get([inbox]))[0]):
             return
         for id, _, why in (poke.partition(":") for poke in pokes):
             if why != "watch":

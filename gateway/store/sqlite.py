@@ -41,6 +41,10 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _DUE = "SELECT key FROM expiries WHERE at <= ? ORDER BY at LIMIT 20000"
+_SET = (
+    "INSERT INTO fields VALUES (?1, ?2, ?3)"
+    " ON CONFLICT (key, field) DO UPDATE SET value = ?3 WHERE value != ?3"
+)
 _TABLES = ("fields", "entries", "expiries")
 
 
@@ -155,7 +159,7 @@ class SqliteStore:
             case Append(key, seq, data):
                 execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", (key, seq, data))
             case Set(key, field, value):
-                execute("INSERT OR REPLACE INTO fields VALUES (?, ?, ?)", (key, field, value))
+                execute(_SET, (key, field, value))
             case Unset(key, field):
                 execute("DELETE FROM fields WHERE key = ? AND field = ?", (key, field))
             case Add(key, field, amount):
