@@ -79,7 +79,7 @@ class Follower:
         if not entries:
             timeout = min(timeout, self._check_at - monotonic())
             entries = await self._poller.entries(log, after, timeout)
-        return events_in(entries, after)
+        return events_in(run, entries, after)
 
     async def _check_on(self, run: str, attached: bool) -> None:
         self._check_at = monotonic() + WATCH_SECONDS

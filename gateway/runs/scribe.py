@@ -2,10 +2,9 @@
 
 import asyncio
 
-import msgspec
-
 from gateway.errors import StoreError
 from gateway.events import Event
+from gateway.runs.record import entry_of
 from gateway.store.base import Append, Change, Guard, Store, Write
 
 _EVENTS_PER_ENTRY = 1000
@@ -37,7 +36,7 @@ class Draft:
         """An entry of the log holds many events, and is numbered by its last."""
         size = _EVENTS_PER_ENTRY
         pages = (self.events[at : at + size] for at in range(0, len(self.events), size))
-        entries = [Append(self.log, page[-1].seq, msgspec.json.encode(page)) for page in pages]
+        entries = [Append(self.log, page[-1].seq, entry_of(page)) for page in pages]
         return Change([*entries, *self.writes], self.guards, self.sync)
 
 
