@@ -131,10 +131,16 @@ def _overlay(table: Json, top: Mapping[str, Any]) -> None:
             table[name] = value
 
 
-def _locate(value: Any, shape: inspect.Type, place: str) -> str | None:
-    """The innermost table at fault, by name; msgspec shows a table's name as `[...]`."""
+def bare_type(shape: inspect.Type) -> inspect.Type:
+    """A setting's type without its description or its `| None`."""
     while isinstance(shape, inspect.Metadata | inspect.UnionType):
         shape = shape.type if isinstance(shape, inspect.Metadata) else shape.types[0]
+    return shape
+
+
+def _locate(value: Any, shape: inspect.Type, place: str) -> str | None:
+    """The innermost table at fault, by name; msgspec shows a table's name as `[...]`."""
+    shape = bare_type(shape)
     inner: list[tuple[str, Any, inspect.Type]] = []
     if isinstance(shape, inspect.ListType) and isinstance(value, list):
         inner = [(str(index), item, shape.item_type) for index, item in enumerate(value)]

@@ -19,7 +19,7 @@ import msgspec
 from gateway import demo
 from gateway.config import LOCAL_OLLAMA, load_settings
 from gateway.dialects.base import Question
-from gateway.doors.auth import Gate, is_loopback
+from gateway.doors.auth import Gate
 from gateway.errors import ConfigError, GatewayError, UpstreamError
 from gateway.messages import Message, Prompt
 from gateway.observe.labels import named_models
@@ -85,10 +85,10 @@ async def _examine(settings: Settings) -> list[Finding]:
 
 
 async def _access(settings: Settings) -> list[Finding]:
-    if not Gate(settings, SqliteStore(None), None).is_open:
+    gate = Gate(settings, SqliteStore(None), None)
+    gate.check_listening_on(settings.host)
+    if not gate.is_open:
         return [Finding("ok", "access", f"keys: {', '.join(settings.keys)}")]
-    if not is_loopback(settings.host):
-        raise ConfigError(f"Set GATEWAY_API_KEY to listen on {settings.host}, or leave out --host")
     return [Finding("ok", "access", "this machine only, no key")]
 
 

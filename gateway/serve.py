@@ -16,7 +16,6 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from gateway.app import Gateway
-from gateway.doors.auth import is_loopback
 from gateway.errors import ConfigError
 from gateway.redaction import public_url
 from gateway.settings import Settings
@@ -29,8 +28,7 @@ _WORKER_OPTIONS = "GATEWAY_WORKER_OPTIONS"
 def serve(options: dict[str, Any]) -> None:
     app = _prepared(options)
     settings = app.settings
-    if app.gate.is_open and not is_loopback(settings.host):
-        raise ConfigError(f"Set GATEWAY_API_KEY to listen on {settings.host}, or leave out --host")
+    app.gate.check_listening_on(settings.host)
     config = _server_config(app if settings.workers == 1 else "gateway.serve:worker", settings)
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(app.start())

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
-from gateway.callers import Quota
-from gateway.tools.settings import Count, McpSettings, Seconds, Table, ToolSettings
+from gateway.callers import Positive, Quota
+from gateway.tools.settings import McpSettings, Seconds, Table, ToolSettings
 
 Pause = Annotated[float, Meta(ge=0)]
 MIB = 1024 * 1024
@@ -48,7 +48,7 @@ class UpstreamSettings(Table, frozen=True):
     fallbacks: Annotated[list[Fallback], _about("Tried in order when this one fails.")] = []
     cooldown: Annotated[Pause, _about("Seconds for which its fallbacks go first after that.")] = 30
     max_tokens: Annotated[
-        Count, _about("Sent where the API needs one and the client gave none.")
+        Positive, _about("Sent where the API needs one and the client gave none.")
     ] = 8192
     stream_usage: Annotated[bool, _about("Ask a `chat` upstream for token counts.")] = True
     assistant_fields: Annotated[
@@ -98,20 +98,20 @@ class RunSettings(Table, frozen=True):
         Seconds | None, _about("After a conversation's last turn. Default: until deleted.")
     ] = None
     history_chars: Annotated[
-        Count, _about("How much of a conversation the model is sent, in whole turns.")
+        Positive, _about("How much of a conversation the model is sent, in whole turns.")
     ] = 300_000
 
 
 class Limits(Table, frozen=True):
     """Input past these is refused."""
 
-    body_bytes: Annotated[Count, _about("One request body or WebSocket frame.")] = 32 * MIB
-    event_bytes: Annotated[Count, _about("One upstream event or whole answer.")] = 32 * MIB
-    reply_bytes: Annotated[Count, _about("All that an upstream sends in one round.")] = 256 * MIB
-    calls_per_round: Annotated[Count, _about("Tool calls in one round.")] = 256
-    sockets: Annotated[Count, _about("Open WebSockets on one node.")] = 20_000
-    sockets_per_user: Annotated[Count, _about("Of those, for one end user's tokens.")] = 32
-    runs_per_socket: Annotated[Count, _about("Subscriptions on one WebSocket.")] = 1000
+    body_bytes: Annotated[Positive, _about("One request body or WebSocket frame.")] = 32 * MIB
+    event_bytes: Annotated[Positive, _about("One upstream event or whole answer.")] = 32 * MIB
+    reply_bytes: Annotated[Positive, _about("All that an upstream sends in one round.")] = 256 * MIB
+    calls_per_round: Annotated[Positive, _about("Tool calls in one round.")] = 256
+    sockets: Annotated[Positive, _about("Open WebSockets on one node.")] = 20_000
+    sockets_per_user: Annotated[Positive, _about("Of those, for one end user's tokens.")] = 32
+    runs_per_socket: Annotated[Positive, _about("Subscriptions on one WebSocket.")] = 1000
 
 
 class Settings(Table, frozen=True):
@@ -119,7 +119,7 @@ class Settings(Table, frozen=True):
 
     host: Annotated[str, _about("Anything but loopback needs a key.")] = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535), _about("0 picks a free one.")] = 3300
-    workers: Annotated[Count, _about("Processes. More than one needs Redis.")] = 1
+    workers: Annotated[Positive, _about("Processes. More than one needs Redis.")] = 1
     store: Annotated[
         str | None,
         _about("A SQLite path, `memory` or `redis://…`. Default: in the user's state folder."),
@@ -127,7 +127,7 @@ class Settings(Table, frozen=True):
     demo: Annotated[bool, _about("Use a scripted model and offline tools.")] = False
     model: Annotated[str, _about("Used when a request names none.")] = "qwen3:1.7b"
     system: Annotated[str | None, _about("Put before every conversation.")] = None
-    max_rounds: Annotated[Count, _about("Model calls in one run.")] = 5
+    max_rounds: Annotated[Positive, _about("Model calls in one run.")] = 5
     max_rounds_message: Annotated[str, _about("Ends a reply that hit `max_rounds`.")] = (
         "Reached the maximum number of tool-call rounds."
     )

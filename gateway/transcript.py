@@ -18,13 +18,17 @@ NOT_RUN = "Error: The run ended before this call was made."
 _QUOTED_CHARS = 2000
 
 
+def function_call(id: str, name: str, arguments: str) -> Json:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
 def call_entry(call: Call) -> Json:
     """A call as history. Providers refuse broken arguments and odd names, even in the past."""
     name = re.sub(r"[^\w.:/-]", "_", call.name, flags=re.ASCII)[:128] or "unnamed"
     text = call.text
     if call.arguments is None:
         text = msgspec.json.encode(_quoted(text)).decode()
-    return {"id": call.id, "type": "function", "function": {"name": name, "arguments": text}}
+    return function_call(call.id, name, text)
 
 
 def arguments_of(entry: Json) -> Json:

@@ -156,7 +156,3 @@ def common_message(role: str, parts: list[Json], **fields: Any) -> tuple[Json, s
     if calls := fields.pop("tool_calls", None):
         content, fields["tool_calls"] = content or None, calls
     return {"role": role, "content": content} | fields, opaque
-
-
-def function_call(id: str, name: str, arguments: str) -> Json:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}

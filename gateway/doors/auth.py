@@ -65,6 +65,10 @@ class Gate:
         if self.is_open and "*" in self._origins:
             raise ConfigError('`allowed_origins = ["*"]` needs a key: any page could use the tools')
 
+    def check_listening_on(self, host: str) -> None:
+        if self.is_open and not _is_loopback(host):
+            raise ConfigError(f"Set GATEWAY_API_KEY to listen on {host}, or leave out --host")
+
     def allows_origin(self, origin: str) -> bool:
         return "*" in self._origins or origin.lower() in self._origins
 
@@ -160,7 +164,7 @@ def _digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def is_loopback(host: str) -> bool:
+def _is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:"))
     except ValueError:
@@ -175,5 +179,5 @@ def _is_local(host: str, address: str) -> bool:
     try:
         ipaddress.ip_address(address)
     except ValueError:  # a Unix socket, or a test client in the same process
-        return is_loopback(name) or name == address
-    return is_loopback(address) and is_loopback(name)
+        return _is_loopback(name) or name == address
+    return _is_loopback(address) and _is_loopback(name)

@@ -6,8 +6,9 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct, field
 
+from gateway.callers import Positive
+
 Seconds = Annotated[float, Meta(gt=0)]
-Count = Annotated[int, Meta(gt=0)]
 
 ENVIRONMENT: dict[str, tuple[str, ...]] = {
     "WEATHER_GEOCODING_URL": ("tools", "weather", "geocoding_url"),
@@ -84,9 +85,9 @@ class ShellSettings(Table, frozen=True):
         Meta(description="`false` runs commands without bubblewrap, with the gateway's rights."),
     ] = True
     timeout: Annotated[Seconds, Meta(description="Seconds that a command may take.")] = 30
-    max_memory_mb: Annotated[Count, Meta(description="Address space of each process.")] = 1024
+    max_memory_mb: Annotated[Positive, Meta(description="Address space of each process.")] = 1024
     max_output_bytes: Annotated[
-        Count, Meta(description="A command that prints more is stopped.")
+        Positive, Meta(description="A command that prints more is stopped.")
     ] = 64_000
 
 
@@ -151,9 +152,9 @@ class ToolSettings(Table, frozen=True):
         Meta(description="Any of `get_current_weather`, `search_web` and `run_shell_command`."),
     ] = None
     timeout: Annotated[Seconds, Meta(description="Seconds that a call may take.")] = 60
-    max_parallel: Annotated[Count, Meta(description="Calls that one run makes at once.")] = 32
+    max_parallel: Annotated[Positive, Meta(description="Calls that one run makes at once.")] = 32
     max_result_chars: Annotated[
-        Count, Meta(description="A longer result is cut, and the model is told so.")
+        Positive, Meta(description="A longer result is cut, and the model is told so.")
     ] = 100_000
     weather: Annotated[WeatherSettings, Meta(description="The weather tool.")] = WeatherSettings()
     search: Annotated[SearchSettings, Meta(description="The search tool.")] = SearchSettings()

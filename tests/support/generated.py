@@ -5,17 +5,12 @@ import json
 import msgspec
 from msgspec import inspect
 
+from gateway.config import bare_type
 from gateway.doors import openapi
 from gateway.settings import Settings
 from tests.support.servers import ROOT
 
 MARK = "<!-- Generated from the schema by `make docs`, from here to the end. -->\n"
-
-
-def _plain(shape):
-    while isinstance(shape, inspect.Metadata | inspect.UnionType):
-        shape = shape.type if isinstance(shape, inspect.Metadata) else shape.types[0]
-    return shape
 
 
 def _default(field):
@@ -31,11 +26,11 @@ def _tables(shape, path, found):
     names, rows = found.setdefault(shape.cls, ([], []))
     names.append(path)
     for field in shape.fields:
-        inner, name = _plain(field.type), f"{path}.{field.name}".lstrip(".")
+        inner, name = bare_type(field.type), f"{path}.{field.name}".lstrip(".")
         if isinstance(inner, inspect.DictType):
-            inner, name = _plain(inner.value_type), f"{name}.NAME"
+            inner, name = bare_type(inner.value_type), f"{name}.NAME"
         elif isinstance(inner, inspect.ListType):
-            inner, name = _plain(inner.item_type), f"[{name}]"
+            inner, name = bare_type(inner.item_type), f"[{name}]"
         if isinstance(inner, inspect.StructType):
             _tables(inner, name, found)
         elif is_new:

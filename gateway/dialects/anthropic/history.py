@@ -10,12 +10,12 @@ from gateway.dialects.crossing import (
     Typed,
     checked_at,
     common_message,
-    function_call,
     opaque_part,
     text_part,
 )
 from gateway.errors import BadRequest
 from gateway.messages import Json, Message
+from gateway.transcript import function_call
 
 
 class _Turn(Struct, gc=False):

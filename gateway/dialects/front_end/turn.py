@@ -11,6 +11,7 @@ from gateway import transcript
 from gateway.assembler import Call
 from gateway.callers import Positive
 from gateway.commands import Name, Resolution, RunRequest
+from gateway.dialects.crossing import NO_PARAMETERS
 from gateway.dialects.drop_in import GatewayFields, drop_in_request
 from gateway.dialects.front_end.writer import FrontEndWriter, split_id
 from gateway.errors import BadRequest
@@ -40,7 +41,7 @@ class ClientTool(Struct, gc=False):
     def declaration(self) -> Json:
         if not self.name:
             raise BadRequest("Each of the `tools` needs a `name`.", "tools")
-        parameters = self.parameters or {"type": "object", "properties": {}}
+        parameters = self.parameters or NO_PARAMETERS
         return {"type": "function", "function": asdict(self) | {"parameters": parameters}}
 
 

@@ -9,13 +9,13 @@ from gateway.dialects.crossing import (
     Typed,
     checked_at,
     common_message,
-    function_call,
     opaque_part,
     present,
     text_part,
 )
 from gateway.dialects.responses.items import NAME, is_own_id
 from gateway.messages import Json, Message
+from gateway.transcript import function_call
 
 
 class _Head(Struct, gc=False):
