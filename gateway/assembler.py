@@ -102,10 +102,12 @@ class Assembler:
     def add_text(self, text: str, frame: bytes | None = None, label: str = "") -> None:
         """With `frame`, that is passed on in place of an event; with an empty one, nothing is."""
         self._text += text.encode()
-        if frame:
-            self._emit(Frame, frame, label)
-        elif frame is None and text:
-            self._emit(Token, text)
+        emit = self._emit
+        if frame is None:
+            if text:
+                emit(Token, text)
+        elif frame:
+            emit(Frame, frame, label)
 
     def add_reasoning(self, text: str, frame: bytes | None = None, label: str = "") -> None:
         self._reasoning += text.encode()

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from gateway.dialects.base import Collector, Writer, failure_of
-from gateway.doors.outlet import blockage, send_now, send_within
+from gateway.doors.outlet import Outlet
 from gateway.errors import Failure
 from gateway.events import Done, Event
 from gateway.messages import Json
@@ -109,8 +109,7 @@ class RunStream(EventSourceResponse):
                 if scope["method"] == "HEAD":
                     await send({"type": "http.response.body"})
                 else:
-                    self._send: Send = scope.get(SERVER_SEND, send)
-                    self._is_blocked = blockage(self._send)
+                    self._outlet = Outlet(scope.get(SERVER_SEND, send), self._settings.send_timeout)
                     await self._stream()
         except (TimeoutError, OSError):  # the client reads nothing, or is gone
             pass
@@ -122,11 +121,12 @@ class RunStream(EventSourceResponse):
         return [*_STREAM_HEADERS, *((name.encode(), text.encode()) for name, text in own.items())]
 
     def _write_now(self, events: Sequence[Event]) -> bool:
-        if self._is_blocked():
+        outlet, writer = self._outlet, self._writer
+        if outlet.flow.write_paused:
             return False
-        if body := self._writer.write(events):
-            send_now(self._send, {"type": "http.response.body", "body": body, "more_body": True})
-        if self._writer.finished:
+        if body := writer.write(events):
+            outlet.send_now({"type": "http.response.body", "body": body, "more_body": True})
+        if writer.finished:
             self._subscription.wake()
         return True
 
@@ -144,9 +144,9 @@ class RunStream(EventSourceResponse):
             if more and monotonic() >= beat_at - 0.002:  # timers round to milliseconds
                 body, beat_at = body + writer.heartbeat, monotonic() + settings.heartbeat
             if body or not more:
-                message = {"type": "http.response.body", "body": body, "more_body": more}
-                await send_within(settings.send_timeout, self._send, self._is_blocked, message)
-                del message
+                await self._outlet.send(
+                    {"type": "http.response.body", "body": body, "more_body": more}
+                )
             del events, body  # not to be held for as long as the stream is idle
 
 

@@ -15,7 +15,7 @@ from gateway.commands import Cursor, Name, Ref, Resolution
 from gateway.dialects import native
 from gateway.doors.auth import Gate
 from gateway.doors.endpoint import headers_of, sender_of
-from gateway.doors.outlet import blockage, send_now, send_within
+from gateway.doors.outlet import Outlet
 from gateway.doors.responses import error_response
 from gateway.errors import BadRequest, GatewayError
 from gateway.events import Event
@@ -92,9 +92,7 @@ class _Socket:
         self._connection = connection
         self._headers = headers
         self._caller = caller
-        self._send = send
-        self._is_blocked = blockage(send)
-        self._send_timeout = door.settings.runs.send_timeout
+        self._outlet = Outlet(send, door.settings.runs.send_timeout)
         self._relays: dict[str, asyncio.Task[None]] = {}
         self._lifetime = asyncio.timeout(None)
 
@@ -186,18 +184,18 @@ class _Socket:
 
     def _write_now(self, events: Sequence[Event]) -> bool:
         # Only for one event: the socket could fill up in the midst of several.
-        if len(events) > 1 or self._is_blocked():
+        if len(events) > 1 or self._outlet.flow.write_paused:
             return False
         try:
             text = msgspec.json.encode(events[0]).decode()
-            send_now(self._send, {"type": "websocket.send", "text": text})
+            self._outlet.send_now({"type": "websocket.send", "text": text})
         except (OSError, RuntimeError):
             return False
         return True
 
     async def _write(self, content: object) -> None:
         message = {"type": "websocket.send", "text": msgspec.json.encode(content).decode()}
-        await send_within(self._send_timeout, self._send, self._is_blocked, message)
+        await self._outlet.send(message)
 
 
 def _too_many(message: str) -> GatewayError:

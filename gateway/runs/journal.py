@@ -26,6 +26,7 @@ class Journal:
         "_resumed",
         "accepted",
         "draft",
+        "idle_reader",
         "is_known",
         "on_deserted",
         "run",
@@ -42,6 +43,8 @@ class Journal:
         self.accepted = self.is_known = False
         self.unhurried = True
         self.subscribers: list[Subscription] = []
+        self.idle_reader: Subscription | None = None
+        """The only subscriber, while it has had every event and none is held back."""
         self._fresh: list[Event] = []
         self._gates: tuple[int, ...] = ()
         self._resumed: asyncio.Future[None] | None = None
@@ -50,7 +53,7 @@ class Journal:
         self.seq += 1
         event = kind(self.run, self.seq, *fields)
         self._fresh.append(event)
-        if self.draft:
+        if self.draft is not None:
             self.draft.events.append(event)
         return event
 
@@ -61,7 +64,13 @@ class Journal:
 
     def publish(self, size: int = 0) -> bool:
         """Returns whether the run should wait for `caught_up` before it reads on."""
-        batch = self._fresh
+        batch, reader = self._fresh, self.idle_reader
+        if reader is not None and batch:
+            shortcut = reader.shortcut
+            if shortcut(batch):
+                reader.cursor = self.seq
+                batch.clear()
+                return False
         if self._gates:
             count = self._gates[0] - batch[0].seq if batch else 0
             if count <= 0:
@@ -83,6 +92,7 @@ class Journal:
     def hold(self) -> int:
         """Keep the events added from now on back until `release`: they must be stored first."""
         self._gates += (self.seq + 1,)
+        self.idle_reader = None
         return self.seq + 1
 
     def release(self, gate: int) -> None:
@@ -105,6 +115,7 @@ class Journal:
     def attach(self, subscriber: "Subscription") -> tuple[int, list[Event]]:
         """Returns how far the store has what was published, and the events after that."""
         self.subscribers.append(subscriber)
+        self.idle_reader = None
         self.resume()
         published = self.published
         if not self.draft:
@@ -114,9 +125,14 @@ class Journal:
 
     def detach(self, subscriber: "Subscription") -> None:
         self.subscribers.remove(subscriber)
+        self.idle_reader = None
         self.resume()
         if not self.subscribers and self.on_deserted:
             self.on_deserted()
+
+    def mark_idle(self, subscriber: "Subscription") -> None:
+        if len(self.subscribers) == 1 and not self._gates:
+            self.idle_reader = subscriber
 
     async def caught_up(self) -> None:
         self._resumed = asyncio.get_running_loop().create_future()

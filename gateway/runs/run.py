@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from contextvars import copy_context
 from time import monotonic
 
 import msgspec
@@ -52,6 +53,8 @@ class Run:
         self.journal = Journal(plan.id, draft, self.mind_subscribers)
         self.journal.unhurried = not plan.request.detach
         self.task: asyncio.Task[None] | None = None
+        self.context = copy_context()
+        """The request's. A pooled connection calls back in that of whichever request opened it."""
         self.trace = Trace()
         self.watched_until = 0.0
         """Until when another node is known to have a subscriber."""
@@ -78,7 +81,7 @@ class Run:
 
     def begin(self, on_end: Callable[["Run"], None], unfinished: list[Call]) -> None:
         self.trace = self.services.observe(self.plan, self.sender)
-        self.task = asyncio.create_task(self._live(on_end, unfinished))
+        self.task = asyncio.create_task(self._live(on_end, unfinished), context=self.context)
 
     def stop(self, reason: Reason, failure: Failure | None = None) -> None:
         """A tool in the midst of a side effect is left to finish, unless the run is interrupted."""

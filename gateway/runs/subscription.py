@@ -40,7 +40,7 @@ class Subscription:
         self.run = run
         self.cursor = after
         self.ended = False
-        self.shortcut: Callable[[Sequence[Event]], bool] | None = None
+        self.shortcut: Callable[[Sequence[Event]], bool] = _decline
         self._journal = journal
         self._stored = stored
         self._waiter: asyncio.Future[None] | None = None
@@ -90,18 +90,16 @@ class Subscription:
 
     def deliver(self, batch: list[Event], size: int) -> int:
         """Returns how many upstream bytes this reader is behind."""
-        last = batch[-1]
-        if self._waiter and self.shortcut and type(last) is not Done and self.shortcut(batch):
-            self.cursor = last.seq
-            return 0
         self._backlog += batch
         self._lag += size
         if self._lag > 2 * MAX_LAG_BYTES and self._journal and self._journal.draft:
-            self._backlog, self._live_after = [], last.seq  # it will catch up from the store
+            self._backlog, self._live_after = [], batch[-1].seq  # it will catch up from the store
         self.wake()
         return self._lag
 
     def wake(self) -> None:
+        if self._journal:
+            self._journal.idle_reader = None
         waiter, self._waiter = self._waiter, None
         if waiter and not waiter.done():
             waiter.set_result(None)
@@ -113,7 +111,7 @@ class Subscription:
 
     def close(self) -> None:
         journal, self._journal = self._journal, None
-        self.shortcut = None
+        self.shortcut = _decline
         self._backlog = []
         if journal:
             journal.detach(self)
@@ -126,8 +124,14 @@ class Subscription:
         loop = asyncio.get_running_loop()
         self._waiter = waiter = loop.create_future()
         timer = loop.call_later(timeout, self.wake)
+        if self._journal:
+            self._journal.mark_idle(self)
         try:
             await waiter
         finally:
-            self._waiter = None
+            self.wake()
             timer.cancel()
+
+
+def _decline(events: Sequence[Event]) -> bool:
+    return False

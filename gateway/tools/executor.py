@@ -141,7 +141,7 @@ class Executor:
                     raise error
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._tasks.add(task := asyncio.create_task(work))
+        self._tasks.add(task := asyncio.create_task(work, context=self._run.context.copy()))
         return task
 
     async def _follow_answer(self, job: _Job) -> None:

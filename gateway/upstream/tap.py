@@ -8,12 +8,12 @@ This reaches into httpx-aiohttp and aiohttp, which is why their minor versions a
 """
 
 import asyncio
-import contextvars
 from collections.abc import Awaitable, Callable
 
 import aiohttp
 import httpx
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import HttpProcessingError
 
 Take = Callable[[bytes], bool]
 
@@ -70,17 +70,16 @@ class _Unmetered(aiohttp.StreamReader):
 class _Tap(asyncio.Protocol):
     """Takes itself out at anything but a small read, and leaves that to `pour`."""
 
-    __slots__ = ("_content", "_context", "_inner", "_is_in", "_stopped", "_take", "_transport")
+    __slots__ = ("_content", "_inner", "_is_in", "_parser", "_stopped", "_take", "_transport")
 
     def __init__(self, transport: asyncio.Transport, content: aiohttp.StreamReader, take: Take):
         inner = transport.get_protocol()
-        assert isinstance(inner, ResponseHandler)
+        assert isinstance(inner, ResponseHandler) and inner._parser
         self._inner = inner
+        self._parser = inner._parser
         self._transport = transport
         self._content = content
         self._take = take
-        # A pooled connection calls back in the context of whichever request opened it.
-        self._context = contextvars.copy_context()
         self._stopped: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
     def __enter__(self) -> Awaitable[bool]:
@@ -104,21 +103,25 @@ class _Tap(asyncio.Protocol):
             self._stopped.set_result(must_wait)
 
     def data_received(self, data: bytes) -> None:
-        if len(data) > _BATCH_BYTES or self._stopped.done():
+        if len(data) > _BATCH_BYTES:
             self._stop()
-        self._inner.data_received(data)
-        if not self._is_in:
+            self._inner.data_received(data)
             return
-        content = self._content
+        try:
+            if self._parser.feed_data(data)[0]:  # a second response, which nobody asked for
+                self._transport.abort()
+        except HttpProcessingError:
+            self._transport.abort()
+        content, take = self._content, self._take
         chunk = b"".join(content._buffer)
         content._buffer.clear()
         try:
-            must_wait = self._context.run(self._take, chunk)
+            if (must_wait := take(chunk)) or content._eof:
+                self._stop(must_wait)
         except Exception as error:
-            self._stopped.set_exception(error)
-            must_wait = True
-        if must_wait or content._eof or content._exception or self._inner._exception:
-            self._stop(must_wait)
+            if not self._stopped.done():
+                self._stopped.set_exception(error)
+            self._stop()
 
     def eof_received(self) -> None:
         self._inner.eof_received()

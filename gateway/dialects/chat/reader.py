@@ -71,13 +71,11 @@ class ChatReader(Reader):
         self._reasoning_field = ""
 
     def read(self, data: bytes) -> bool:
-        if data == b"[DONE]":
-            self.ended = True
-            return True
         try:
             chunk = _decode_plain(data)
         except msgspec.ValidationError:
-            return self._read_any(data)
+            self.ended = data == b"[DONE]"
+            return self.ended or self._read_any(data)
         delta = chunk.choices[0].delta
         if delta.tool_calls:
             if self.reply.calls and not (
