@@ -52,15 +52,16 @@ async def request(trial: Trial) -> Figures:
 
 
 async def held(trial: Trial) -> Figures:
-    """The first third is left out: it pays for heaps that grow once, or hides in their slack."""
+    """The first third is kept apart: it pays for heaps that grow once, or hides in their slack."""
     third = trial.size(FEWER_STREAMS.get(trial.target.name, 3000), 60) // 3
     async with Streams(trial) as streams:
+        empty = trial.server.memory_kb()
         await streams.open(third)
         before = trial.server.memory_kb()
         await streams.open(2 * third)
         growth = trial.server.memory_kb() - before
         await streams.release()
-    return {"KB/stream": growth / (2 * third)}
+    return {"KB/stream": growth / (2 * third), "KB/stream, first third": (before - empty) / third}
 
 
 async def seconds_to_answer(trial: Trial, script: Script) -> float:

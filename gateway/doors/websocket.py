@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 from starlette.requests import HTTPConnection
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from gateway.callers import Caller
 from gateway.commands import Cursor, Name, Ref, Resolution
@@ -101,24 +101,17 @@ class _Socket:
         try:
             async with self._lifetime:
                 while (message := await receive())["type"] == "websocket.receive":
-                    await self._obey(message.get("text"))
-                    del message
+                    await self._obey(message)
         finally:
             relays = list(self._relays.values())
             for relay in relays:
                 relay.cancel()
             await asyncio.gather(*relays, return_exceptions=True)
 
-    async def _obey(self, text: str | None) -> None:
-        body: Json = {}
+    async def _obey(self, message: Message) -> None:
         about: Json = {"ref": None}
         try:
-            if text is None:
-                raise BadRequest("Commands are JSON text frames, not binary ones.")
-            if len(data := text.encode()) > (limit := self._door.settings.limits.body_bytes):
-                reason = f"The frame is larger than {limit} bytes (limits.body_bytes)."
-                raise GatewayError(413, "request_too_large", reason)
-            body = decode_request(data)
+            body = self._consume(message)
             about |= {
                 k: body[k] for k in ("ref", "run", "call") if isinstance(body.get(k), str | int)
             }
@@ -127,6 +120,16 @@ class _Socket:
             await self._dispatch(checked(body, _Command), body)
         except GatewayError as error:
             await self._write({"type": "rejected", **about, "error": error.failure})
+
+    def _consume(self, message: Message) -> Json:
+        """Empties the message, so that a large frame is not held beside its decoded form."""
+        if message.pop("bytes", None) is not None:
+            raise BadRequest("Commands are JSON text frames, not binary ones.")
+        data = message.pop("text").encode()
+        if len(data) > (limit := self._door.settings.limits.body_bytes):
+            reason = f"The frame is larger than {limit} bytes (limits.body_bytes)."
+            raise GatewayError(413, "request_too_large", reason)
+        return decode_request(data)
 
     async def _dispatch(self, command: _Command, body: Json) -> None:
         runs, caller = self._runs, self._caller
@@ -175,20 +178,20 @@ class _Socket:
         subscription.shortcut = self._write_now
         try:
             while not subscription.ended:
-                for event in await subscription.next(3600):
-                    if not self._write_now((event,)):
+                events = await subscription.next(3600)
+                if events and not self._write_now(events):
+                    for event in events:
                         await self._write(event)
+                del events  # not to be held for as long as the run is idle
         except (OSError, TimeoutError, RuntimeError):  # stalled, or closed under us
             with suppress(RuntimeError):
                 self._lifetime.reschedule(0)
 
     def _write_now(self, events: Sequence[Event]) -> bool:
-        # Only for one event: the socket could fill up in the midst of several.
-        if len(events) > 1 or self._outlet.flow.write_paused:
+        if self._outlet.flow.write_paused:
             return False
         try:
-            text = msgspec.json.encode(events[0]).decode()
-            self._outlet.send_now({"type": "websocket.send", "text": text})
+            self._outlet.send_texts_now([*map(msgspec.json.encode, events)])
         except (OSError, RuntimeError):
             return False
         return True

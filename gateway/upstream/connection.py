@@ -61,7 +61,7 @@ class Connection:
         request = httpx.Request(
             "GET" if body is None else "POST",
             self._urls.get(path) or self._urls.setdefault(path, self._url(path)),
-            content=body,
+            stream=httpx.ByteStream(body or b""),  # leaves Host and Content-Length to aiohttp
             headers={
                 "content-type": "application/json",
                 "accept-encoding": "identity",
@@ -72,6 +72,7 @@ class Connection:
             },
             extensions=_TIMEOUTS,
         )
+        request.read()
         try:
             response = await self._transport.handle_async_request(request)
         except NETWORK_ERRORS as error:

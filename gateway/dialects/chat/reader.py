@@ -29,11 +29,11 @@ class _PlainDelta(Struct, gc=False):
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
-    refusal: None = None
+    refusal: Literal[""] | None = None
     tool_calls: list[_PlainCall] | None = None
     annotations: tuple[()] | None = None
     function_call: None = None
-    reasoning_details: None = None
+    reasoning_details: list[Json] | None = None
     extra_content: None = None
 
 
@@ -78,20 +78,21 @@ class ChatReader(Reader):
             return self.ended or self._read_any(data)
         delta = chunk.choices[0].delta
         if delta.tool_calls:
-            if self.reply.calls and not (
-                delta.content or delta.reasoning_content or delta.reasoning
-            ):
+            has_words = delta.content or delta.reasoning_content or delta.reasoning
+            if self.reply.calls and not (has_words or delta.reasoning_details):
                 for call in delta.tool_calls:
                     name, fragment = call.function.name or "", call.function.arguments
                     self.reply.add_call(str(call.index), call.id or "", name, fragment)
                 return True
         elif delta.reasoning is None and delta.reasoning_content is None:
-            if delta.content:
+            if delta.content and not delta.reasoning_details:
                 self.reply.add_text(delta.content, data if self.door else None, chunk.id)
                 return True
         elif self._reasoning_field and not delta.content:
             text = delta.reasoning_content or delta.reasoning
             if text:
+                if delta.reasoning_details:
+                    merge(self._echo, {"reasoning_details": delta.reasoning_details})
                 self.reply.add_reasoning(text, data if self.door else None, chunk.id)
                 return True
         return self._read_any(data)
