@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import secrets
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self
@@ -16,6 +15,7 @@ from gateway.errors import ConfigError, StoreError
 from gateway.observe.monitor import Monitor
 from gateway.redaction import Redactor
 from gateway.runs.manager import Runs
+from gateway.runs.plan import new_node_id
 from gateway.runs.scribe import Scribe
 from gateway.runs.services import Services
 from gateway.shutdown import GracefulExit
@@ -54,7 +54,7 @@ class Gateway:
         registry = Registry(*build_sources(self.settings.tools, self.settings.mcp, tools))
         self.monitor = Monitor(self.settings, registry)
         self.services = Services(
-            node=f"node_{secrets.token_hex(8)}",
+            node=new_node_id(),
             settings=self.settings,
             router=Router(self.settings, redact, transport),
             registry=registry,

@@ -102,12 +102,11 @@ class Assembler:
     def add_text(self, text: str, frame: bytes | None = None, label: str = "") -> None:
         """With `frame`, that is passed on in place of an event; with an empty one, nothing is."""
         self._text += text.encode()
-        emit = self._emit
-        if frame is None:
-            if text:
-                emit(Token, text)
-        elif frame:
+        emit = self._emit  # CPython does not specialise the call of an attribute
+        if frame:
             emit(Frame, frame, label)
+        elif frame is None and text:
+            emit(Token, text)
 
     def add_reasoning(self, text: str, frame: bytes | None = None, label: str = "") -> None:
         self._reasoning += text.encode()

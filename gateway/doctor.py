@@ -7,8 +7,6 @@ import asyncio
 import difflib
 import errno
 import logging
-import secrets
-import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -22,12 +20,13 @@ from gateway.dialects.base import Question
 from gateway.doors.auth import Gate
 from gateway.errors import ConfigError, GatewayError, UpstreamError
 from gateway.messages import Message, Prompt
-from gateway.observe.labels import named_models
 from gateway.observe.tracing import find_tracing
-from gateway.redaction import Redactor, public_url
+from gateway.redaction import Redactor
+from gateway.runs.plan import new_node_id
+from gateway.runs.scribe import Scribe
+from gateway.serve import listen
 from gateway.settings import Settings
-from gateway.store import make_store, store_location
-from gateway.store.base import Change, Expire, Set
+from gateway.store import make_store, store_name
 from gateway.store.sqlite import SqliteStore
 from gateway.tools.base import Tool
 from gateway.tools.registry import Registry
@@ -95,13 +94,12 @@ async def _access(settings: Settings) -> list[Finding]:
 async def _port(settings: Settings) -> list[Finding]:
     host, port = settings.host, settings.port
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, port), family=family).close()
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE and await _is_gateway(host, port):
+        listen(settings).close()
+    except ConfigError as error:
+        is_taken = getattr(error.__cause__, "errno", None) == errno.EADDRINUSE
+        if is_taken and await _is_gateway(host, port):
             return [Finding("ok", "port", f"a gateway is already running on {host}:{port}")]
-        advice = "Choose another with --host or --port."
-        raise ConfigError(f"Cannot listen on {host}:{port}: {error.strerror}. {advice}") from None
+        raise
     return [Finding("ok", "port", f"{host}:{port} is free")]
 
 
@@ -118,7 +116,8 @@ async def _upstreams(settings: Settings) -> list[Finding]:
     if settings.demo:
         return [Finding("note", "upstream", "the demo's scripted model, not a real one")]
     router = Router(settings, Redactor(settings), None)
-    targets = [target for name in named_models(settings) for target in router.targets(name)]
+    names = (settings.model, *settings.named_models)
+    targets = [target for name in names for target in router.targets(name)]
     try:
         reports = await asyncio.gather(
             *(
@@ -218,15 +217,15 @@ def _names(tools: Sequence[Tool]) -> str:
 
 
 async def _store(settings: Settings) -> list[Finding]:
-    store, location = make_store(settings), store_location(settings)
-    await store.open(f"node_{secrets.token_hex(8)}")
+    store, location = make_store(settings), store_name(settings)
+    await store.open(new_node_id())
     try:
-        await store.commit([Change([Set("probe", "doctor", b""), Expire("probe", 60)])])
+        await Scribe(store).prove()
     finally:
         await store.close()
     if location == "memory":
         return [Finding("note", "store", "memory: runs and conversations end with the process")]
-    return [Finding("ok", "store", public_url(location) if settings.uses_redis else location)]
+    return [Finding("ok", "store", location)]
 
 
 async def _tracing(settings: Settings) -> list[Finding]:

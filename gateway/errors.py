@@ -38,6 +38,12 @@ class BadRequest(GatewayError):
         super().__init__(400, "invalid_request", message, param=param)
 
 
+class TooLarge(GatewayError):
+    def __init__(self, what: str, limit: int) -> None:
+        message = f"The {what} is larger than {limit} bytes (limits.body_bytes)."
+        super().__init__(413, "request_too_large", message)
+
+
 class NotFound(GatewayError):
     """Also the answer for what belongs to another caller, so that ids cannot be probed."""
 

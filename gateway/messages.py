@@ -6,6 +6,8 @@ from msgspec import Struct
 
 Json = dict[str, Any]
 
+NO_PARAMETERS: Json = {"type": "object", "properties": {}}
+
 
 class Message(Struct, frozen=True, omit_defaults=True):
     """One message of a history.

@@ -19,7 +19,7 @@ from gateway.app import Gateway
 from gateway.errors import ConfigError
 from gateway.redaction import public_url
 from gateway.settings import Settings
-from gateway.store import store_location
+from gateway.store import store_name
 from gateway.tools.sources import off_notes
 
 _WORKER_OPTIONS = "GATEWAY_WORKER_OPTIONS"
@@ -33,7 +33,7 @@ def serve(options: dict[str, Any]) -> None:
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(app.start())
         try:
-            listener = _listen(settings)
+            listener = listen(settings)
             print(_banner(app, listener.getsockname()[1]), flush=True)
             if settings.workers == 1:
                 runner.run(uvicorn.Server(config).serve([listener]))
@@ -89,7 +89,7 @@ def _server_config(app: Gateway | str, settings: Settings) -> uvicorn.Config:
     )
 
 
-def _listen(settings: Settings) -> socket.socket:
+def listen(settings: Settings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=4096)
@@ -97,7 +97,7 @@ def _listen(settings: Settings) -> socket.socket:
         raise ConfigError(
             f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. "
             "Stop what is there, or choose another --host or --port."
-        ) from None
+        ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or tokens would wait for ACKs
     listener.set_inheritable(settings.workers > 1)
     return listener
@@ -114,14 +114,13 @@ def _banner(app: Gateway, port: int) -> str:
     ]
     if settings.demo:
         upstreams = ["DEMO: a scripted model and made-up data, not a real one"]
-    store = store_location(settings)
     rows = [
         ("gateway", f"http://{host}:{port} (open it for the playground)"),
         *(("upstream", upstream) for upstream in upstreams),
         ("tools on", listed or "none"),
         *(("tools off", note) for note in off_notes(settings.tools, registry.sources)),
         *(("problem", f"{s.name}: {s.problem}") for s in registry.sources if s.problem),
-        ("store", public_url(store) if settings.uses_redis else store),
+        ("store", store_name(settings)),
         ("access", "this machine only, no key" if app.gate.is_open else "a key is required"),
     ]
     return app.services.redact("\n".join(f"{label:<10} {text}" for label, text in rows))

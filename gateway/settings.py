@@ -158,6 +158,15 @@ class Settings(Table, frozen=True):
             raise ValueError("`workers` above 1 needs a store that they share: --store redis://…")
 
     @property
+    def patterns(self) -> list[str]:
+        return [pattern for upstream in self.upstreams.values() for pattern in upstream.models]
+
+    @property
+    def named_models(self) -> list[str]:
+        """The aliases, and the models that an upstream names in full."""
+        return [*self.aliases, *(name for name in self.patterns if not set(name) & set("*?["))]
+
+    @property
     def uses_redis(self) -> bool:
         return (self.store or "").startswith(("redis://", "rediss://", "unix://"))
 

@@ -136,6 +136,11 @@ def bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
+def text_of(value: object) -> str:
+    """For a field in which providers also put null, numbers or lists."""
+    return value if isinstance(value, str) else ""
+
+
 def detail(usage: Json, group: str, name: str) -> int:
     """A count within a usage's details, which providers leave out or set to null at will."""
     details = usage.get(group)

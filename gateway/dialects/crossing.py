@@ -12,8 +12,6 @@ from gateway.transcript import inexpressible
 
 T = TypeVar("T")
 
-NO_PARAMETERS = {"type": "object", "properties": {}}
-
 BOOKKEEPING = frozenset(
     {"metadata", "store", "service_tier", "stream_options", "safety_identifier", "cache_control"}
     | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "prediction"}

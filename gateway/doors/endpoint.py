@@ -12,8 +12,8 @@ from gateway.callers import Caller
 from gateway.commands import Sender
 from gateway.dialects import native
 from gateway.doors.auth import Gate
-from gateway.doors.responses import ErrorBody, error_response
-from gateway.errors import BadRequest, GatewayError
+from gateway.doors.delivery import ErrorBody, error_response
+from gateway.errors import BadRequest, GatewayError, TooLarge
 from gateway.jsontext import decode_request
 from gateway.messages import Json
 
@@ -67,8 +67,7 @@ class Visit:
                 size += len(parts[-1])
                 if size <= self._limit and not message.get("more_body"):
                     return decode_request(b"".join(parts))
-        reason = f"The request is larger than {self._limit} bytes (limits.body_bytes)."
-        raise GatewayError(413, "request_too_large", reason)
+        raise TooLarge("request", self._limit)
 
 
 Handler = Callable[[Visit], Awaitable[Response]]

@@ -18,8 +18,8 @@ from gateway.dialects.ai_sdk.writer import UiMessageWriter
 from gateway.dialects.front_end.turn import Turn
 from gateway.dialects.front_end.writer import split_id
 from gateway.doors.auth import Gate
+from gateway.doors.delivery import RunStream
 from gateway.doors.endpoint import Endpoint, Visit, sender_of
-from gateway.doors.responses import RunStream
 from gateway.errors import GatewayError
 from gateway.messages import Json
 from gateway.runs.manager import Runs

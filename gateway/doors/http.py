@@ -9,10 +9,10 @@ from starlette.routing import Route
 from gateway.callers import Caller
 from gateway.commands import Cursor, Resolution
 from gateway.dialects import DOORS, chat, native
-from gateway.dialects.base import Collector, Door, Writer
+from gateway.dialects.base import Door, Writer
 from gateway.doors.auth import Gate, TokenRequest
+from gateway.doors.delivery import RunResult, RunStream, WhileConnected, json_response
 from gateway.doors.endpoint import Endpoint, Visit, sender_of
-from gateway.doors.responses import RunResult, RunStream, WhileConnected, json_response
 from gateway.errors import BadRequest, NotFound
 from gateway.jsontext import checked
 from gateway.messages import Json
@@ -21,7 +21,6 @@ from gateway.runs.manager import Runs
 from gateway.runs.plan import new_run_id
 from gateway.runs.rights import check_model
 from gateway.runs.services import Services
-from gateway.runs.subscription import Subscription
 from gateway.upstream import relay
 
 
@@ -55,19 +54,15 @@ class HttpDoors:
         ]
         return [Route(path, handler, methods=[method]) for method, path, handler in table]
 
-    def respond(
-        self, subscription: Subscription, door: Door, output: Writer | Collector
-    ) -> Response:
-        if isinstance(output, Writer):
-            return RunStream(subscription, output, door.error, self._settings.runs)
-        return RunResult(subscription, output, door.error)
-
     async def _start(self, door: Door, visit: Visit) -> Response:
         body, headers = await visit.json(), visit.headers
         key = headers.get("idempotency-key")
         sender = sender_of(self._gate, visit.caller, door.name, headers, key, body)
         request, output = door.parse(body, headers)
-        return self.respond(await self._runs.start(request, sender), door, output)
+        subscription = await self._runs.start(request, sender)
+        if isinstance(output, Writer):
+            return RunStream(subscription, output, door.error, self._settings.runs)
+        return RunResult(subscription, output, door.error)
 
     async def _events(self, visit: Visit) -> Response:
         # EventSource reconnects to the same URL, so its header is newer than the query.

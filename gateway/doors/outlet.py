@@ -57,7 +57,7 @@ class Outlet:
             async with asyncio.timeout(self._patience):
                 await self._send(message)
         else:
-            self.send_now(message)
+            await self._send(message)
 
     def send_now(self, message: Message) -> None:
         """Only while `flow` is not paused."""

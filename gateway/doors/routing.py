@@ -10,11 +10,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.doors import openapi
 from gateway.doors.auth import Gate
+from gateway.doors.delivery import SERVER_SEND, json_response
 from gateway.doors.endpoint import Endpoint, Visit
 from gateway.doors.front_ends import FrontEndDoors
 from gateway.doors.http import HttpDoors
 from gateway.doors.playground import serve_file
-from gateway.doors.responses import SERVER_SEND, json_response
 from gateway.doors.websocket import WebSocketDoor
 from gateway.errors import GatewayError
 from gateway.observe.monitor import Monitor

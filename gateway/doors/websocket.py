@@ -14,10 +14,10 @@ from gateway.callers import Caller
 from gateway.commands import Cursor, Name, Ref, Resolution
 from gateway.dialects import native
 from gateway.doors.auth import Gate
+from gateway.doors.delivery import error_response
 from gateway.doors.endpoint import headers_of, sender_of
 from gateway.doors.outlet import Outlet
-from gateway.doors.responses import error_response
-from gateway.errors import BadRequest, GatewayError
+from gateway.errors import BadRequest, GatewayError, TooLarge
 from gateway.events import Event
 from gateway.jsontext import checked, decode_request
 from gateway.messages import Json
@@ -127,8 +127,7 @@ class _Socket:
             raise BadRequest("Commands are JSON text frames, not binary ones.")
         data = message.pop("text").encode()
         if len(data) > (limit := self._door.settings.limits.body_bytes):
-            reason = f"The frame is larger than {limit} bytes (limits.body_bytes)."
-            raise GatewayError(413, "request_too_large", reason)
+            raise TooLarge("frame", limit)
         return decode_request(data)
 
     async def _dispatch(self, command: _Command, body: Json) -> None:

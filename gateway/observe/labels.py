@@ -7,21 +7,15 @@ from gateway.settings import Settings
 OTHER = "other"
 
 
-def named_models(settings: Settings) -> list[str]:
-    """The models that the configuration names in full, and that a request could ask for."""
-    patterns = [pattern for upstream in settings.upstreams.values() for pattern in upstream.models]
-    return [settings.model, *settings.aliases, *(p for p in patterns if not set(p) & set("*?["))]
-
-
 class ModelLabels(dict[str, str]):
     """A configured model's own name, or else the pattern that matches. A miss is not kept."""
 
     def __init__(self, settings: Settings) -> None:
         upstreams = settings.upstreams.values()
         fallbacks = [f.model for upstream in upstreams for f in upstream.fallbacks if f.model]
-        names = (*named_models(settings), *settings.aliases.values(), *fallbacks)
+        names = (settings.model, *settings.named_models, *settings.aliases.values(), *fallbacks)
         super().__init__(zip(names, names, strict=True))
-        self._patterns = [pattern for upstream in upstreams for pattern in upstream.models]
+        self._patterns = settings.patterns
 
     def __missing__(self, model: str) -> str:
         return next((pattern for pattern in self._patterns if fnmatchcase(model, pattern)), OTHER)

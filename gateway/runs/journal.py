@@ -66,7 +66,7 @@ class Journal:
         """Returns whether the run should wait for `caught_up` before it reads on."""
         batch, reader = self._fresh, self.idle_reader
         if reader is not None and batch:
-            shortcut = reader.shortcut
+            shortcut = reader.shortcut  # CPython does not specialise the call of an attribute
             if shortcut(batch):
                 reader.cursor = self.seq
                 batch.clear()

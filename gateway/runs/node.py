@@ -15,7 +15,7 @@ from gateway.runs.recovery import SEQ_GAP, recover
 from gateway.runs.run import Run
 from gateway.runs.scribe import Refused
 from gateway.runs.services import Services
-from gateway.store import store_location
+from gateway.store import store_name
 from gateway.store.base import Change, Fewer, Unset
 
 log = logging.getLogger("gateway")
@@ -148,6 +148,8 @@ class Node:
 
     async def _beat(self) -> None:
         self._has_company = len(await self._store.beat()) > 1
+        if self._services.scribe.is_failing:  # a store that is full still answers a beat
+            await self._services.scribe.prove()
         self.store_problem = None
 
     async def _reap(self) -> None:
@@ -176,7 +178,7 @@ class Node:
         """Take no new runs, let those that are going finish for a while, and end the rest."""
         self.draining = True
         deadline = monotonic() + seconds
-        can_park = store_location(self._services.settings) != "memory"
+        can_park = store_name(self._services.settings) != "memory"
         while self.runs or self._looking.locked():
             is_late, parking = monotonic() >= deadline, []
             for run in list(self.runs.values()):

@@ -47,3 +47,7 @@ class Progress(Struct, omit_defaults=True):
 def new_run_id() -> str:
     """Ids rise with time, which keeps the store's indexes compact."""
     return f"run_{time.time_ns() // 1_000_000:011x}{secrets.token_hex(10)}"
+
+
+def new_node_id() -> str:
+    return f"node_{secrets.token_hex(8)}"

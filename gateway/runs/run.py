@@ -25,7 +25,7 @@ from gateway.runs.plan import Plan, Progress
 from gateway.runs.requests import Requests
 from gateway.runs.scribe import Draft, Refused
 from gateway.runs.services import Services
-from gateway.store.base import Expire, Set, Write
+from gateway.store.base import Set, Write
 from gateway.tools.executor import Executor
 from gateway.tools.registry import Toolset
 
@@ -131,13 +131,11 @@ class Run:
 
     async def barrier(self, writes: Sequence[Write] = ()) -> None:
         """Returns once all so far is on disk. A run that is not recorded only proves the store."""
-        draft = self.journal.draft
-        if draft:
+        if draft := self.journal.draft:
             draft.writes += writes
+            await self.services.scribe.save(draft, sync=True)
         else:
-            draft = Draft()
-            draft.writes = [Set("probe", "run", self.id.encode()), Expire("probe", 60)]
-        await self.services.scribe.save(draft, sync=draft is self.journal.draft)
+            await self.services.scribe.prove()
 
     @asynccontextmanager
     async def stored_first(self) -> AsyncIterator[list[Write]]:

@@ -1,11 +1,12 @@
 """Writes to the store behind the streams: one commit at a time, for all runs together."""
 
 import asyncio
+import time
 
 from gateway.errors import StoreError
 from gateway.events import Event
 from gateway.runs.record import entry_of
-from gateway.store.base import Append, Change, Guard, Store, Write
+from gateway.store.base import Append, Change, Expire, Guard, Set, Store, Write
 
 _EVENTS_PER_ENTRY = 1000
 
@@ -46,6 +47,7 @@ class Scribe:
         self._due: dict[Draft, None] = {}
         self._task: asyncio.Task[None] | None = None
         self.failed: dict[Draft, None] = {}
+        self.is_failing = False
 
     async def save(self, draft: Draft, *, sync: bool = False) -> None:
         """A barrier: returns once all that the draft holds now is stored."""
@@ -54,6 +56,15 @@ class Scribe:
         draft.sync |= sync
         self.save_soon(draft)
         await waiter
+
+    async def prove(self) -> None:
+        """Raises `StoreError` unless the store takes writes."""
+        draft = Draft()
+        draft.writes = [Set("probe", "time", b"%d" % time.time_ns()), Expire("probe", 60)]
+        try:
+            await self.save(draft)
+        finally:
+            self.failed.pop(draft, None)
 
     def save_soon(self, draft: Draft) -> None:
         self._due[draft] = None
@@ -93,10 +104,12 @@ class Scribe:
         try:
             refusals = await self._store.commit(changes)
         except StoreError as error:
+            self.is_failing = True
             for draft, _, _, waiters in taken:
                 self.failed[draft] = None
                 _wake(waiters, StoreError(error.cause))
             return
+        self.is_failing = False
         for (draft, events, writes, waiters), refusal in zip(taken, refusals, strict=True):
             if events and not refusal:
                 draft.saved = draft.events[events - 1].seq

@@ -19,8 +19,8 @@ The flag says that the run's journal already counts this reader as a subscriber.
 class Subscription:
     """Events come from the store up to where the journal still has them, and live from there.
 
-    While its reader waits in `next`, new events are first offered to `shortcut`. If that takes
-    them, no task has to be woken; this is how a token normally reaches the socket.
+    While a run's only reader waits in `next`, the journal offers new events to its `shortcut`. If
+    that takes them, no task has to be woken; this is how a token normally reaches the socket.
     """
 
     __slots__ = (

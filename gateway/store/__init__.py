@@ -5,19 +5,26 @@ from pathlib import Path
 import platformdirs
 
 from gateway.errors import ConfigError
+from gateway.redaction import public_url
 from gateway.settings import Settings
 from gateway.store.base import Store
 from gateway.store.sqlite import SqliteStore
 
 
-def store_location(settings: Settings) -> str:
+def _location(settings: Settings) -> str:
     if settings.store or settings.demo:
         return settings.store or "memory"
     return str(platformdirs.user_state_path("streaming-tool-gateway") / "gateway.db")
 
 
+def store_name(settings: Settings) -> str:
+    """Fit to be shown: a path, `memory`, or a URL without its password."""
+    location = _location(settings)
+    return public_url(location) if settings.uses_redis else location
+
+
 def make_store(settings: Settings) -> Store:
-    location = store_location(settings)
+    location = _location(settings)
     if settings.uses_redis:
         try:
             from gateway.store.redis import RedisStore

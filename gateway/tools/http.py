@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, quote, urlencode, urlsplit
 import msgspec
 
 from gateway.errors import ConfigError
+from gateway.messages import NO_PARAMETERS
 from gateway.tools.base import Tool, ToolContext, ToolError
 from gateway.tools.names import check_name
 from gateway.tools.registry import Schema
@@ -39,7 +40,7 @@ def http_tool(name: str, settings: HttpToolSettings, web: Web, max_chars: int) -
     return Tool(
         name=name,
         description=settings.description,
-        parameters={"type": "object", "properties": {}} | settings.parameters,
+        parameters=NO_PARAMETERS | settings.parameters,
         run=run,
         read_only=settings.read_only,
         approval=settings.approval,

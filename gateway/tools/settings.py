@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct, field
 
 from gateway.callers import Positive
+from gateway.messages import NO_PARAMETERS
 
 Seconds = Annotated[float, Meta(gt=0)]
 
@@ -97,7 +98,7 @@ class HttpToolSettings(Table, frozen=True):
     url: Annotated[str, Meta(description="Where the arguments are sent.")]
     description: Annotated[str, Meta(description="What the model is told the tool does.")]
     parameters: Annotated[dict[str, Any], Meta(description="JSON Schema of the arguments.")] = (
-        field(default_factory=lambda: {"type": "object", "properties": {}})
+        field(default_factory=lambda: dict(NO_PARAMETERS))
     )
     method: Annotated[
         Literal["POST", "GET"], Meta(description="POST sends a JSON body, GET a query.")

@@ -3,15 +3,13 @@
 import asyncio
 import logging
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import httpx
 import msgspec
 
 from gateway.tools.base import ToolError
-from gateway.version import __version__
-
-if TYPE_CHECKING:
-    import httpx
+from gateway.version import USER_AGENT
 
 T = TypeVar("T")
 
@@ -48,8 +46,6 @@ class Web:
         """Reading stops once `max_bytes` have come. The tool's time-out bounds the wait."""
         async with self._opening:
             self._client = self._client or await asyncio.to_thread(_open_client)
-        import httpx
-
         body = bytearray()
         try:
             async with self._client.stream(method, url, **request) as response:
@@ -72,13 +68,11 @@ class Web:
             await client.aclose()
 
 
-def _open_client() -> "httpx.AsyncClient":
-    """The import and the certificates take long enough to delay start-up or stall streams."""
-    import httpx
-
+def _open_client() -> httpx.AsyncClient:
+    """Loading the certificates takes long enough to delay start-up or stall streams."""
     logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs URLs, which may hold keys
     return httpx.AsyncClient(
-        headers={"User-Agent": f"streaming-tool-gateway/{__version__}"},
+        headers={"User-Agent": USER_AGENT},
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         timeout=httpx.Timeout(None, connect=10),
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),

@@ -15,7 +15,7 @@ from gateway.dialects.base import reported_error
 from gateway.errors import UpstreamError
 from gateway.redaction import public_url
 from gateway.settings import UpstreamSettings
-from gateway.version import __version__
+from gateway.version import USER_AGENT
 
 NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, OSError)
 
@@ -65,7 +65,7 @@ class Connection:
             headers={
                 "content-type": "application/json",
                 "accept-encoding": "identity",
-                "user-agent": f"streaming-tool-gateway/{__version__}",
+                "user-agent": USER_AGENT,
                 **self.dialect.headers(key),
                 **headers,
                 **self._headers,

@@ -44,10 +44,9 @@ async def merged_models(router: Router, settings: Settings, key: str | None) -> 
 
     connections = list(router.connections.values())
     listings = await asyncio.gather(*map(listed, connections))
-    patterns = [pattern for c in connections for pattern in c.settings.models]
     models: dict[str, Json] = {
         name: {"id": name, "owned_by": router.first_choice(name).connection.name}
-        for name in (*settings.aliases, *(p for p in patterns if not set(p) & set("*?[")))
+        for name in settings.named_models
     }
     for connection, listing in zip(connections, listings, strict=True):
         for model in listing if isinstance(listing, list) else ():

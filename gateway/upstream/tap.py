@@ -1,8 +1,8 @@
 """Hands a response's bytes over as they come off the socket, with no task woken for them.
 
 Reading a token through aiohttp's buffer, a future and two async iterators costs about as much as
-all that the gateway then does with it. So while an answer trickles in, a tap sits in front of
-aiohttp's protocol and collects what its parser puts out. aiohttp still does all the HTTP.
+all that the gateway then does with it. So while an answer trickles in, a tap takes the place of
+aiohttp's protocol, feeds aiohttp's parser and collects what that puts out.
 
 This reaches into httpx-aiohttp and aiohttp, which is why their minor versions are pinned.
 """
@@ -110,13 +110,13 @@ class _Tap(asyncio.Protocol):
         try:
             if self._parser.feed_data(data)[0]:  # a second response, which nobody asked for
                 self._transport.abort()
-        except HttpProcessingError:
+        except HttpProcessingError:  # `pour` reports it, once the connection is lost
             self._transport.abort()
         content, take = self._content, self._take
         chunk = b"".join(content._buffer)
         content._buffer.clear()
         try:
-            if (must_wait := take(chunk)) or content._eof:
+            if (must_wait := take(chunk)) or content._eof or content._exception:
                 self._stop(must_wait)
         except Exception as error:
             if not self._stopped.done():

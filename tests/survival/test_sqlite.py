@@ -107,7 +107,9 @@ async def test_a_full_disk_starts_no_side_effect_and_is_got_over(model, process,
         response = await gateway.http.post(path, json={"messages": body["messages"]})
         assert refusal(response) == (503, "store_unavailable")
     assert ledger.orders == []
+    await answers_with(503, lambda: gateway.http.get("/healthz"))
 
     running.rlimit(resource.RLIMIT_FSIZE, limits)
+    await answers_with(200, lambda: gateway.http.get("/healthz"))
     await answers_with(200, lambda: gateway.http.post("/chat", json=body))
     assert (ledger.orders, (await gateway.replay(done["run"]))[-1]) == (["A1"], done)

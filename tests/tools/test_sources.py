@@ -115,9 +115,9 @@ def test_a_broken_module_names_the_cause(folder, name, source, cause):
 def test_heavy_libraries_wait_until_they_are_needed():
     program = """
 import sys
-from gateway.tools.sources import ToolSettings, build_sources
-build_sources(ToolSettings(), {}, [])
-print(sys.modules.keys() & {"mcp", "httpx"})
+from gateway import Gateway
+Gateway(store="memory")
+print(sys.modules.keys() & {"mcp", "httpx2", "redis", "prometheus_client", "opentelemetry"})
 """
     assert subprocess.check_output([sys.executable, "-c", program]) == b"set()\n"
 

@@ -5,7 +5,7 @@ from gateway.dialects import crossing
 from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.base import Question
 from gateway.dialects.crossing import Options, Part, present, text_part
-from gateway.messages import Json, Message, Prompt
+from gateway.messages import NO_PARAMETERS, Json, Message, Prompt
 from gateway.transcript import inexpressible
 
 _PASSED_ON = ("top_k", "thinking", "output_config", "cache_control")
@@ -20,7 +20,7 @@ def tool(function: Json) -> Json:
     return present(
         name=function["name"],
         description=function.get("description") or None,
-        input_schema={"type": "object"} | (function.get("parameters") or crossing.NO_PARAMETERS),
+        input_schema={"type": "object"} | (function.get("parameters") or NO_PARAMETERS),
         strict=function.get("strict") or None,
         cache_control=function.get("cache_control"),
     )

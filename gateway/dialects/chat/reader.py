@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway import transcript
 from gateway.assembler import Assembler, Finish
-from gateway.dialects.base import Reader, reported_error
+from gateway.dialects.base import Reader, reported_error, text_of
 from gateway.dialects.chat.merging import finalised, merge
 from gateway.messages import Json, Prompt
 
@@ -170,7 +170,7 @@ class ChatReader(Reader):
             else:
                 self._read_call(call)
 
-        if finish := _text(choice.pop("finish_reason", None)).lower():
+        if finish := text_of(choice.pop("finish_reason", None)).lower():
             if _FAILED.search(finish):
                 choice.setdefault("error", {"message": f"The model stopped with {finish!r}."})
             reply.add_finish(_FINISHES.get(finish, "stop"), alone=not (calls or has_more))
@@ -189,7 +189,7 @@ class ChatReader(Reader):
             elif value:
                 merge(self._echo, {name: value})
         reasoning = reasoning or "".join(
-            _text(detail.get("text") or detail.get("summary"))
+            text_of(detail.get("text") or detail.get("summary"))
             for detail in _objects(delta.get("reasoning_details"))
         )
         if isinstance(content := delta.get("content"), list | dict):
@@ -199,8 +199,8 @@ class ChatReader(Reader):
                 reasoning = delta["reasoning_content"] = thinking
                 self._reasoning_field = "content"
         self.reply.add_reasoning(reasoning, silent)
-        self.reply.add_text(_text(delta.get("content")), silent)
-        self.reply.add_refusal(_text(delta.get("refusal")))
+        self.reply.add_text(text_of(delta.get("content")), silent)
+        self.reply.add_refusal(text_of(delta.get("refusal")))
 
     def _read_call(self, entry: Json) -> None:
         function = entry.pop("function", None)
@@ -213,7 +213,7 @@ class ChatReader(Reader):
         call = self.reply.add_call(
             None if index is None else str(index),
             str(id or ""),
-            _text(function.pop("name", None)),
+            text_of(function.pop("name", None)),
             arguments or "",
         )
         entry.pop("type", None)
@@ -251,9 +251,5 @@ def _objects(value: Any) -> list[Json]:
     return [value] if type(value) is dict else []
 
 
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else ""
-
-
 def _joined(parts: object) -> str:
-    return _text(parts) or "".join(_text(part.get("text")) for part in _objects(parts))
+    return text_of(parts) or "".join(text_of(part.get("text")) for part in _objects(parts))

@@ -11,11 +11,11 @@ from gateway import transcript
 from gateway.assembler import Call
 from gateway.callers import Positive
 from gateway.commands import Name, Resolution, RunRequest
-from gateway.dialects.crossing import NO_PARAMETERS
+from gateway.dialects.crossing import present
 from gateway.dialects.drop_in import GatewayFields, drop_in_request
 from gateway.dialects.front_end.writer import FrontEndWriter, split_id
 from gateway.errors import BadRequest
-from gateway.messages import Json, Message, Prompt
+from gateway.messages import NO_PARAMETERS, Json, Message, Prompt
 
 _NO_RESULT = "Error: The user moved on before this call had a result."
 
@@ -92,8 +92,7 @@ class Turn(Struct, kw_only=True):
                 options=options,
             )
 
-        given = {name: value for name, value in asdict(self.options).items() if value is not None}
-        request = drop_in_request(given, headers, prompt_of, stream=True)
+        request = drop_in_request(present(**asdict(self.options)), headers, prompt_of, stream=True)
         return replace(request, drop_in=False, interactive=True, remember=not trusted, alias=alias)
 
 

@@ -7,6 +7,7 @@ from msgspec.json import encode
 
 from gateway.commands import Resolution
 from gateway.dialects.base import Writer
+from gateway.dialects.crossing import present
 from gateway.events import (
     Done,
     Event,
@@ -95,8 +96,7 @@ class FrontEndWriter(Writer):
 
     def send(self, kind: str, **fields: object) -> None:
         """Both protocols refuse a null where a field may be left out."""
-        present = {name: value for name, value in fields.items() if value is not None}
-        self.frames.append(frame(encode({"type": kind, **present})))
+        self.frames.append(frame(encode(present(type=kind, **fields))))
 
     def _follow(self, event: Event) -> None:
         self.run = event.run

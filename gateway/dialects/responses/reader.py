@@ -13,7 +13,7 @@ from msgspec.json import encode
 
 from gateway import transcript
 from gateway.assembler import Assembler, Call
-from gateway.dialects.base import Reader, reported_error
+from gateway.dialects.base import Reader, reported_error, text_of
 from gateway.dialects.responses import usage
 from gateway.dialects.responses.items import NAME, PROSE, PROSE_OF_DELTA, REFUSAL, TEXT, Prose
 from gateway.messages import Json, Prompt
@@ -100,7 +100,7 @@ class ResponseReader(Reader):
         if prose := PROSE_OF_DELTA.get(kind):
             self._read_delta(event, prose, raw)
         elif kind == f"{_ARGUMENTS}.delta":
-            self._add_arguments(self._find(event), _text(raw.get("delta")))
+            self._add_arguments(self._find(event), text_of(raw.get("delta")))
         elif kind == f"{_ARGUMENTS}.done":
             self._complete_arguments(self._find(event), raw)
         elif kind == "response.output_item.added":
@@ -168,7 +168,7 @@ class ResponseReader(Reader):
             for holder in ("summary", "content"):
                 parts = raw.get(holder) if fields.type in ("message", "reasoning") else None
                 for position, part in enumerate(convert(parts or [], list[Json])):
-                    if prose := PROSE.get(_text(part.get("type"))):
+                    if prose := PROSE.get(text_of(part.get("type"))):
                         self._close_part(item, prose, position, part)
         item.fields, item.is_done = raw, True
         self._part = self._place = None
@@ -186,7 +186,7 @@ class ResponseReader(Reader):
             self._add_arguments(item, rest)
 
     def _read_delta(self, event: _Event, prose: Prose, raw: Json) -> None:
-        if text := _text(raw.get("delta")):
+        if text := text_of(raw.get("delta")):
             self._say(self._holder(event, prose), prose, _index(event, prose), raw, text)
             if prose is not REFUSAL:
                 place = event.type, event.output_index, event.content_index, event.summary_index
@@ -208,12 +208,12 @@ class ResponseReader(Reader):
         self._forward(item, raw | {"type": f"{prose.text_events}.delta", "delta": text})
 
     def _catch_up(self, item: _Item, prose: Prose, index: int, whole: Json) -> None:
-        text = _text(whole.get(prose.field))
+        text = text_of(whole.get(prose.field))
         if text and (prose.holder, index) not in item.streamed and not item.is_done:
             self._say(item, prose, index, {}, text)
 
     def _finish_part(self, event: _Event, part: Json) -> None:
-        if prose := PROSE.get(_text(part.get("type"))):
+        if prose := PROSE.get(text_of(part.get("type"))):
             self._close_part(self._holder(event, prose), prose, _index(event, prose), part)
 
     def _close_part(self, item: _Item, prose: Prose, index: int, part: Json) -> None:
@@ -230,7 +230,7 @@ class ResponseReader(Reader):
         # The last event repeats the output, at times under other ids, or with items missing.
         nothing_came = not self._items
         for item in response.output or ():
-            if nothing_came or _text(item.get("id") or item.get("call_id")) in self._known:
+            if nothing_came or text_of(item.get("id") or item.get("call_id")) in self._known:
                 self._finish_item(item, None)
             if nothing_came:
                 self._known.clear()
@@ -261,7 +261,3 @@ class ResponseReader(Reader):
 
 def _index(event: _Event, prose: Prose) -> int:
     return getattr(event, prose.index_name) or 0
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else ""

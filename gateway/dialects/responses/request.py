@@ -9,7 +9,7 @@ from gateway.dialects import crossing
 from gateway.dialects.base import Question
 from gateway.dialects.crossing import Options, Part, present
 from gateway.dialects.responses.items import NAME
-from gateway.messages import Json, Message, Prompt
+from gateway.messages import NO_PARAMETERS, Json, Message, Prompt
 from gateway.transcript import inexpressible
 
 _PASSED_ON = (
@@ -24,7 +24,7 @@ def tool(function: Json) -> Json:
         type="function",
         name=function["name"],
         description=function.get("description"),
-        parameters=function.get("parameters") or crossing.NO_PARAMETERS,
+        parameters=function.get("parameters") or NO_PARAMETERS,
         strict=bool(function.get("strict")),  # left out, it would mean true
     )
 

@@ -10,6 +10,7 @@ import httpx2
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
+from gateway.messages import NO_PARAMETERS
 from gateway.tools.base import Tool, ToolContext, ToolError
 from gateway.tools.mcp.connection import Connection
 from gateway.tools.mcp.results import result_text
@@ -74,7 +75,7 @@ class McpSource:
         return Tool(
             name=name,
             description=listed.description or listed.title or "",
-            parameters={"type": "object", "properties": {}} | listed.input_schema,
+            parameters=NO_PARAMETERS | listed.input_schema,
             run=partial(self._call, listed.name),
             read_only=read_only,
             approval=self._settings.approval != "never" and not read_only,
