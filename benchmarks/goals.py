@@ -68,7 +68,7 @@ def ratios(results: Results) -> Iterator[Goal]:
         for target in targets or medians:
             if target in medians and target != best:
                 subject = f"{workload} {figure}: {target} ÷ {best}"
-                yield Goal(subject, medians[target] / medians[best], limit, gap=gap)
+                yield Goal(subject, results.ratio(workload, figure, target, best), limit, gap=gap)
 
 
 def limits(results: Results) -> Iterator[Goal]:

@@ -1,5 +1,6 @@
 """The results as Markdown."""
 
+import statistics
 from collections.abc import Iterable
 
 from benchmarks.goals import goals
@@ -37,10 +38,20 @@ def figures_table(results: Results, workload: Workload) -> str:
         if present := [name for name in others if medians.get(name, 0) > 0]:
             best = min(present, key=medians.__getitem__)
             columns[f"{figure} ÷ {best}"] = {
-                target: f"{value / medians[best]:.2f}" for target, value in medians.items()
+                target: with_spread(results.ratios(workload.name, figure, target, best))
+                for target in medians
             }
     cells = ([target, *(column.get(target, "") for column in columns.values())] for target in rows)
     return table(["", *columns], cells)
+
+
+def with_spread(ratios: list[float]) -> str:
+    """The median and, given enough repeats, the middle half."""
+    median = f"{statistics.median(ratios):.2f}"
+    if len(ratios) < 5:
+        return median
+    low, _, high = statistics.quantiles(ratios, method="inclusive")
+    return f"{median} ({low:.2f} to {high:.2f})"
 
 
 def table(head: list[str], rows: Iterable[list[str]]) -> str:

@@ -32,6 +32,14 @@ class Results(msgspec.Struct):
         rows = self.samples.get(workload, {}).items()
         return {target: statistics.median(row[figure]) for target, row in rows if figure in row}
 
+    def ratios(self, workload: str, figure: str, target: str, other: str) -> list[float]:
+        """One for each repeat. The machine drifts less within a repeat than across them."""
+        above, below = (self.samples[workload][name][figure] for name in (target, other))
+        return [a / b for a, b in zip(above, below, strict=False) if b > 0]
+
+    def ratio(self, workload: str, figure: str, target: str, other: str) -> float:
+        return statistics.median(self.ratios(workload, figure, target, other))
+
 
 def number(value: float) -> str:
     """Three significant digits, with no exponent."""

@@ -1,6 +1,7 @@
 """Broken streams of our own making, read without any socket."""
 
 import json
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -255,3 +256,45 @@ def test_sound_arguments_are_never_repaired(arguments, cuts):
     events, calls = read(*spelled(*split(text, cuts)), DONE, handover=True)
     assert calls == [("find", arguments)]
     assert "".join(event[3] for event in events) == text
+
+
+def thought(text, **detail):
+    details = [{"type": "reasoning.text", "text": text, "index": 0} | detail]
+    return {"content": "", "reasoning": text or None, "reasoning_details": details}
+
+
+def assert_shortcuts_change_nothing(body):
+    def outcome(read):
+        events = []
+        reply = Assembler(lambda *event: events.append(event), lambda call: None, Ids(), TOOLS, 99)
+        reader = ChatReader(reply, None)
+        with suppress(UpstreamError, ValueError):
+            for data in SseParser(1 << 24).feed(body):
+                if data.startswith(b"{"):
+                    read(reader, data)
+        reply.settle()
+        return events, reply.refusal, [call.text for call in reply.calls], reader.native()
+
+    result = outcome(ChatReader.read)
+    assert result == outcome(ChatReader._read_any)
+    return result
+
+
+def test_reasoning_details_are_kept_whatever_comes_with_them():
+    first = {"index": 0, "id": "a", "function": {"name": "find", "arguments": '{"q":'}}
+    rest = {"index": 0, "function": {"arguments": "1}"}}
+    deltas = [
+        *map(thought, "abc"),
+        thought("", signature="s1") | {"content": "So"},
+        {"content": ",", "refusal": "", "reasoning_details": []},
+        {"tool_calls": [first]},
+        thought("", signature="s2") | {"tool_calls": [rest]},
+    ]
+    *_, [entry] = assert_shortcuts_change_nothing(b"".join(map(chunk, deltas)))
+    assert (entry["content"], entry["reasoning"]) == ("So,", "abc")
+    assert entry["reasoning_details"] == thought("abc", signature="s1s2")["reasoning_details"]
+
+
+@pytest.mark.parametrize("path", shared_files("quirks/*.sse") + shared_files("streams/chat/*.sse"))
+def test_a_recording_reads_the_same_without_the_shortcuts(path):
+    assert_shortcuts_change_nothing(path.read_bytes())

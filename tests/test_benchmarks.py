@@ -78,3 +78,11 @@ def test_a_goal_is_met_only_against_every_peer_it_names():
     assert [g.verdict for g in goals(results)] == ["**missed**", "open: no figure for pydantic-ai"]
     results.add("held", "pydantic-ai", {"KB/stream": 180})
     assert [g.verdict for g in goals(results)] == ["**missed**", "met"]
+
+
+def test_a_ratio_compares_figures_of_the_same_repeat():
+    results = Results("", quick=False, repeat=3, peers=[])
+    for ours, theirs in ((10, 40), (30, 50), (20, 25)):
+        results.add("paced", "drop-in", {"µs/token": ours})
+        results.add("paced", "portkey", {"µs/token": theirs})
+    assert [(goal.value, goal.verdict) for goal in goals(results)] == [(0.6, "**missed**")]

@@ -7,6 +7,7 @@ import pytest
 from fastapi import FastAPI
 
 from gateway import Gateway, ToolContext, tool
+from gateway.runs.subscription import Subscription
 from tests.support.model import Reply, Silence, calls, end, says, token
 from tests.support.servers import Running, frames_of, only, serving, until
 
@@ -71,6 +72,39 @@ async def test_runs_share_a_socket_and_bad_commands_leave_it_open(model, start):
         assert (done["run"], done["reason"]) == (slow["run"], "cancelled")
     await model.requests[0].hung_up.wait()
     assert "type" not in model.requests[0].body and "ref" not in model.requests[0].body
+
+
+async def test_a_trickle_wakes_no_task_and_survives_a_visitor(model, start, monkeypatch):
+    gates = [asyncio.Event() for _ in range(5)]
+    model.script(Reply(*((gate, token(str(n))) for n, gate in enumerate(gates)), asyncio.Event()))
+    gateway, queued, deliver = await start(), [], Subscription.deliver
+    monkeypatch.setattr(
+        Subscription, "deliver", lambda *args: queued.extend(args[1]) or deliver(*args)
+    )
+
+    async def step(number, *readers):
+        gates[number].set()
+        return {(await anext(reader))["text"] for reader in readers}
+
+    async with gateway.stream(message="hi") as first, gateway.socket() as socket:
+        run, visitor = (await anext(first))["run"], frames_of(socket)
+        assert [await step(0, first), await step(1, first)] == [{"0"}, {"1"}]
+        assert [event.seq for event in queued] == [1]
+        await socket.send(json.dumps({"type": "subscribe", "run": run, "after": 2}))
+        assert (await anext(visitor))["text"] == "1"
+        assert await step(2, first, visitor) == {"2"}
+        await socket.close()
+        assert [await step(3, first), await step(4, first)] == [{"3"}, {"4"}]
+
+
+async def test_a_burst_reaches_a_websocket_as_one_frame_to_an_event(model, start):
+    texts = [f"北{n}" * (n % 50) for n in range(1, 2500) if n % 50]
+    model.script(Reply(b"".join(map(token, texts)), end()))
+    async with (await start()).socket() as socket:
+        await socket.send('{"type": "start", "message": "hi"}')
+        events = await until(frames_of(socket), "done")
+    assert [event["seq"] for event in events] == list(range(1, len(texts) + 3))
+    assert [event["text"] for event in only(events, "token")] == texts
 
 
 async def test_an_approval_runs_what_the_server_holds(model, start):

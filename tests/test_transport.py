@@ -31,8 +31,8 @@ RESPONSES = {
 }
 
 
-@pytest.mark.parametrize("scheme", ["http", "https"])
-async def test_every_framing(scheme, launch, tmp_path):
+@pytest.mark.parametrize(("scheme", "pure_python"), [("http", ""), ("https", ""), ("http", "1")])
+async def test_every_framing(scheme, pure_python, launch, tmp_path):
     authority, tls, rng = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), random.Random(1)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
@@ -56,6 +56,7 @@ async def test_every_framing(scheme, launch, tmp_path):
     url = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
     async with server:
         env = {"LLM_BASE_URL": url, "SSL_CERT_FILE": str(tmp_path / "ca.pem")}
+        env["AIOHTTP_NO_EXTENSIONS"] = pure_python
         gateway = await launch("--store", "memory", env=env)
         asked = (gateway.http.post("/chat", json={"message": f"<{name}>"}) for name in RESPONSES)
         answers = [response.json() for response in await asyncio.gather(*asked)]
@@ -63,11 +64,41 @@ async def test_every_framing(scheme, launch, tmp_path):
         assert answer["error"]["code"] == code if code else answer == {"reply": "".join(TEXTS)}
 
 
-async def test_a_trickle_is_tapped_in_its_own_requests_context(model, start, monkeypatch):
+@pytest.fixture
+def tapped(monkeypatch):
+    event, enter = asyncio.Event(), tap._Tap.__enter__
+    monkeypatch.setattr(tap._Tap, "__enter__", lambda self: event.set() or enter(self))
+    return event
+
+
+async def test_a_response_that_nobody_asked_for_is_not_the_next_callers_answer(start, tapped):
+    head, connections = b"HTTP/1.1 200 OK\r\n" + CHUNKED, []
+
+    def last_chunks(text):
+        body = token(text) + end()
+        return b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+
+    async def respond(reader, writer):
+        connections.append(writer)
+        await reader.readuntil(b"<hi>")
+        writer.write(head)
+        await tapped.wait()
+        writer.write(last_chunks("mine") + head + last_chunks("stray")[:-5])
+
+    async with await asyncio.start_server(respond, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        gateway = await start(upstream={"base_url": url, "timeout": 2})
+        for _ in range(2):
+            tapped.clear()
+            assert (await gateway.run("<hi>"))[-1]["text"] == "mine"
+        assert len(connections) == 2
+        for writer in connections:
+            writer.close()
+
+
+async def test_a_trickle_is_tapped_in_its_own_requests_context(model, start, tapped):
     """Also fails if a new aiohttp or httpx-aiohttp has quietly put the tap out of use."""
-    who, tapped, go_on = contextvars.ContextVar("who"), asyncio.Event(), asyncio.Event()
-    enter = tap._Tap.__enter__
-    monkeypatch.setattr(tap._Tap, "__enter__", lambda self: tapped.set() or enter(self))
+    who, go_on = contextvars.ContextVar("who"), asyncio.Event()
 
     async def auth(request):
         who.set(request.headers["who"])
