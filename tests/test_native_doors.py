@@ -75,7 +75,7 @@ async def test_runs_share_a_socket_and_bad_commands_leave_it_open(model, start):
 
 
 async def test_a_trickle_wakes_no_task_and_survives_a_visitor(model, start, monkeypatch):
-    gates = [asyncio.Event() for _ in range(5)]
+    gates = [asyncio.Event() for _ in range(6)]
     model.script(Reply(*((gate, token(str(n))) for n, gate in enumerate(gates)), asyncio.Event()))
     gateway, queued, deliver = await start(), [], Subscription.deliver
     monkeypatch.setattr(
@@ -95,6 +95,8 @@ async def test_a_trickle_wakes_no_task_and_survives_a_visitor(model, start, monk
         assert await step(2, first, visitor) == {"2"}
         await socket.close()
         assert [await step(3, first), await step(4, first)] == [{"3"}, {"4"}]
+        gateway.app.runs.node.runs[run].journal.disown()  # as when another node takes the run
+        assert await step(5, first) == {"5"}
 
 
 async def test_a_burst_reaches_a_websocket_as_one_frame_to_an_event(model, start):
