@@ -125,7 +125,7 @@ class RunStream(EventSourceResponse):
         if outlet.flow.write_paused:
             return False
         if body := writer.write(events):
-            outlet.send_now({"type": "http.response.body", "body": body, "more_body": True})
+            outlet.write_body(body)
         if writer.finished:
             self._subscription.wake()
         return True

@@ -1,15 +1,17 @@
-"""Writes to a client's socket without a task of its own, when that is sure not to wait.
+"""A client's socket: written to through ASGI, or at once from wherever an event arises.
 
-uvicorn's own `send` suspends only while its socket's buffer is full. Under any other server or
-middleware it always might, so the outlet counts as paused and the connection's task does the work.
+ASGI has only a coroutine for that, which adds over 5% to a token's CPU and cannot put several
+WebSocket frames in one write. So under uvicorn, and between the messages that open and close a
+response, the outlet writes to the connection's transport. Under any other server or behind
+middleware it always counts as paused, and the connection's task sends everything.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from starlette.types import Message, Send
-from websockets.exceptions import InvalidState
+from websockets.protocol import State
 
 
 class _Flow(Protocol):
@@ -31,18 +33,20 @@ class _PausedUnlessSet:
 
 
 def _flow_of(server: Any) -> _Flow:
-    match type(server).__module__.removeprefix("uvicorn.protocols."):
-        case "http.httptools_impl" | "http.h11_impl":
-            flow: _Flow | None = getattr(server, "flow", None)
-            if flow and hasattr(flow, "write_paused"):
-                return flow
-        case "websockets.websockets_sansio_impl":
-            if hasattr(server, "writable") and hasattr(server, "conn"):
-                return _PausedUnlessSet(server.writable)
+    """Whatever is not as expected, as in a later uvicorn, only turns the shortcut off."""
+    match type(server).__module__.removeprefix("uvicorn.protocols."), server:
+        case "http.httptools_impl", object(
+            transport=_, chunked_encoding=True, flow=object(write_paused=_) as flow
+        ):
+            return flow
+        case "websockets.websockets_sansio_impl", object(transport=_, conn=_, writable=writable):
+            return _PausedUnlessSet(writable)
     return _AlwaysPaused()
 
 
 class Outlet:
+    """For a response whose head has been sent, or a WebSocket."""
+
     __slots__ = ("_patience", "_send", "_server", "flow")
 
     def __init__(self, send: Send, patience: float) -> None:
@@ -59,17 +63,18 @@ class Outlet:
         else:
             await self._send(message)
 
-    def send_now(self, message: Message) -> None:
-        """Only while `flow` is not paused."""
-        send = self._send  # CPython does not specialise the call of an attribute
-        for _ in send(message).__await__():
-            raise RuntimeError("the server's send() suspended on a writable socket")
+    def write_body(self, body: bytes) -> None:
+        """Only while `flow` is not paused, and never empty."""
+        transport = self._server.transport
+        if not transport.is_closing():
+            transport.write(b"%x\r\n%b\r\n" % (len(body), body))
 
-    def send_texts_now(self, texts: Sequence[bytes]) -> None:
-        """Likewise: a WebSocket frame for each, in one write, which ASGI has no message for."""
-        try:
-            for text in texts[:-1]:
-                self._server.conn.send_text(text)  # only queued, until uvicorn sends the last
-        except InvalidState as error:
-            raise ConnectionError(error) from None
-        self.send_now({"type": "websocket.send", "text": texts[-1].decode()})
+    def write_texts(self, texts: Iterable[bytes]) -> bool:
+        """Only while `flow` is not paused. Returns false if the WebSocket is closing."""
+        transport, framer = self._server.transport, self._server.conn
+        if transport.is_closing() or framer.state is not State.OPEN:
+            return False
+        for text in texts:
+            framer.send_text(text)
+        transport.write(b"".join(framer.data_to_send()))
+        return True

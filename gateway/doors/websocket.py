@@ -187,13 +187,8 @@ class _Socket:
                 self._lifetime.reschedule(0)
 
     def _write_now(self, events: Sequence[Event]) -> bool:
-        if self._outlet.flow.write_paused:
-            return False
-        try:
-            self._outlet.send_texts_now([*map(msgspec.json.encode, events)])
-        except (OSError, RuntimeError):
-            return False
-        return True
+        outlet = self._outlet
+        return not outlet.flow.write_paused and outlet.write_texts(map(msgspec.json.encode, events))
 
     async def _write(self, content: object) -> None:
         message = {"type": "websocket.send", "text": msgspec.json.encode(content).decode()}

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from time import monotonic
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -19,15 +18,18 @@ if TYPE_CHECKING:
 _LINGER = 0.2
 """After the last event, how long to wait for the body's end, so the connection can be reused."""
 
+_TICKS = 20
+"""How often progress is checked within an upstream's `timeout`."""
+
 
 class Exchange:
     __slots__ = (
         "_allowance",
         "_deadline",
+        "_idle_ticks",
         "_journal",
         "_parser",
         "_patience",
-        "_progress_at",
         "_reader",
         "_run",
         "_silent",
@@ -43,7 +45,7 @@ class Exchange:
         self._allowance = limits.reply_bytes
         self._silent = True
         self._deadline = asyncio.timeout(None)
-        self._progress_at = monotonic()
+        self._idle_ticks: float = 0
 
     async def carry_out(self, connection: Connection, question: Question) -> None:
         """Returns once the reply has ended cleanly, and raises `UpstreamError` otherwise."""
@@ -86,7 +88,7 @@ class Exchange:
             message = "The answer is longer than limits.reply_bytes allows."
             raise UpstreamError(message, code="upstream_too_large")
         if reader.feed(self._parser.feed(chunk)):
-            self._progress_at = monotonic()
+            self._idle_ticks = 0
             if self._silent and reader.reply.has_output:
                 self._silent = False
                 self._run.trace.model_spoke()
@@ -95,15 +97,15 @@ class Exchange:
         return self._journal.publish(len(chunk)) and not reader.ended
 
     async def _wait_for_clients(self) -> None:
-        self._progress_at = math.inf  # the wait is ours, not the upstream's
+        self._idle_ticks = -math.inf  # the wait is ours, not the upstream's
         await self._journal.caught_up()
-        self._progress_at = monotonic()
+        self._idle_ticks = 0
 
     def _watch(self) -> None:
-        """Progress pushes the deadline back without touching a timer for each token."""
-        left = min(self._progress_at + self._patience - monotonic(), self._patience)
-        self._timer = asyncio.get_running_loop().call_later(max(left, 0.01), self._watch)
-        if left <= 0:
+        """Progress pushes the deadline back without touching a timer or clock for each token."""
+        self._timer = asyncio.get_running_loop().call_later(self._patience / _TICKS, self._watch)
+        self._idle_ticks += 1
+        if self._idle_ticks > _TICKS:
             self._give_up_in(0)
 
     def _give_up_in(self, seconds: float) -> None:

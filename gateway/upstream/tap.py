@@ -8,6 +8,7 @@ This reaches into httpx-aiohttp and aiohttp, which is why their minor versions a
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
 
 import aiohttp
@@ -55,7 +56,10 @@ def _transport_of(response: aiohttp.ClientResponse) -> asyncio.Transport:
 
 
 class _Unmetered(aiohttp.StreamReader):
-    """What a tapped reader is turned into. Its buffer is emptied after every read of the socket."""
+    """What a tapped reader is turned into: a list that is emptied after every read of the socket.
+
+    Its two deques are empty, and would be the largest things that an idle stream holds.
+    """
 
     __slots__ = ()
 
@@ -84,9 +88,9 @@ class _Tap(asyncio.Protocol):
 
     def __enter__(self) -> Awaitable[bool]:
         self._transport.set_protocol(self)
-        if not self._content.total_bytes:  # the tap may be taken out in the midst of a chunk
-            self._content.begin_http_chunk_receiving()
         self._content.__class__ = _Unmetered
+        self._content._buffer = []  # type: ignore[assignment]
+        self._content._http_chunk_splits = None
         self._is_in = True
         return self._stopped
 
@@ -97,6 +101,7 @@ class _Tap(asyncio.Protocol):
         if self._is_in:
             self._is_in = False
             self._content.__class__ = aiohttp.StreamReader
+            self._content._buffer, self._content._http_chunk_splits = deque(), deque()
             if self._transport.get_protocol() is self:  # a closed one may have dropped it
                 self._transport.set_protocol(self._inner)
         if not self._stopped.done():
