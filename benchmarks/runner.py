@@ -83,7 +83,8 @@ async def run(workloads: list[Workload], results: Results, profile: Path | None)
         runner = Runner(rig, stack, results.quick, profile)
         for workload in workloads:
             targets = list(workload.targets)
-            for repeat in range(1, results.repeat + 1):
+            repeats = results.repeat * (1 if results.quick else workload.oftener)
+            for repeat in range(1, repeats + 1):
                 for target in list(targets):
                     label = f"{workload.name}, {target.name}"
                     try:
@@ -96,7 +97,7 @@ async def run(workloads: list[Workload], results: Results, profile: Path | None)
                     else:
                         results.add(workload.name, target.name, figures)
                         shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
-                        print(f"{label} ({repeat}/{results.repeat}): {shown}", file=sys.stderr)
+                        print(f"{label} ({repeat}/{repeats}): {shown}", file=sys.stderr)
 
 
 @contextmanager

@@ -90,3 +90,5 @@ class Workload:
     warm_up: Callable[[Trial], Awaitable[None]] | None = None
     """Run once for each target and process."""
     most_seconds: int = 180
+    oftener: int = 1
+    """Multiplies `--repeat`, where one measurement varies by more than the margin to its goal."""

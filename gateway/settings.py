@@ -39,7 +39,7 @@ class UpstreamSettings(Table, frozen=True):
     headers: Annotated[dict[str, str], _about("Added to every request.")] = {}
     query: Annotated[dict[str, str], _about("Added to every URL.")] = {}
     timeout: Annotated[
-        Seconds, _about("Seconds without progress; twice that for an answer that is not streamed.")
+        Seconds, _about("Seconds without progress, to within 5%; twice that if not streamed.")
     ] = 300
     retries: Annotated[int, Meta(ge=0), _about("Further tries after a passing failure.")] = 2
     max_retry_wait: Annotated[

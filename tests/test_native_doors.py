@@ -7,6 +7,7 @@ import pytest
 from fastapi import FastAPI
 
 from gateway import Gateway, ToolContext, tool
+from gateway.doors.outlet import Outlet
 from gateway.runs.subscription import Subscription
 from tests.support.model import Reply, Silence, calls, end, says, token
 from tests.support.servers import Running, frames_of, only, serving, until
@@ -99,7 +100,8 @@ async def test_a_trickle_wakes_no_task_and_survives_a_visitor(model, start, monk
         assert await step(5, first) == {"5"}
 
 
-async def test_a_burst_reaches_a_websocket_as_one_frame_to_an_event(model, start):
+async def test_a_burst_reaches_a_websocket_as_one_frame_to_an_event(model, start, monkeypatch):
+    monkeypatch.delattr(Outlet, "send")  # fails if a new uvicorn has turned the shortcut off
     texts = [f"北{n}" * (n % 50) for n in range(1, 2500) if n % 50]
     model.script(Reply(b"".join(map(token, texts)), end()))
     async with (await start()).socket() as socket:

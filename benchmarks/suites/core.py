@@ -82,7 +82,7 @@ def workloads(peers: list[Target]) -> list[Workload]:
     return [
         # A JIT is slowest to settle on the request path, so that is measured after the others.
         Workload("burst", burst, targets, warm_up=warm_up),
-        Workload("paced", paced, targets, warm_up=warm_up),
+        Workload("paced", paced, targets, warm_up=warm_up, oftener=5),
         Workload("request", request, targets, warm_up=warm_up),
         Workload("held", held, targets, fresh=True),
         Workload("tool-turn", tool_turn, [target for target in targets if target.runs_tools]),

@@ -41,7 +41,7 @@ def workloads() -> list[Workload]:
     stores = [Target(name, Gateway(store=name), "native") for name in ("none", "sqlite", "redis")]
     expiring = Target("sqlite", Gateway(config="[runs]\nretention = 3\n"), "native")
     return [
-        Workload("store-paced", paced, stores, "none", warm_up=warm_up),
+        Workload("store-paced", paced, stores, "none", warm_up=warm_up, oftener=5),
         Workload("store-burst", burst, stores, "none", warm_up=warm_up),
         Workload("store-request", request, stores, "none", warm_up=warm_up),
         Workload("retention", retention, [expiring], fresh=True, most_seconds=900),
