@@ -295,6 +295,11 @@ def test_reasoning_details_are_kept_whatever_comes_with_them():
     assert entry["reasoning_details"] == thought("abc", signature="s1s2")["reasoning_details"]
 
 
+def test_reasoning_under_both_names_goes_back_as_reasoning_content():
+    body = chunk({"reasoning": "a"}) + chunk({"reasoning_content": "b"})
+    assert assert_shortcuts_change_nothing(body)[-1][0]["reasoning_content"] == "ab"
+
+
 @pytest.mark.parametrize("path", shared_files("quirks/*.sse") + shared_files("streams/chat/*.sse"))
 def test_a_recording_reads_the_same_without_the_shortcuts(path):
     assert_shortcuts_change_nothing(path.read_bytes())

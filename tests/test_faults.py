@@ -5,6 +5,7 @@ import itertools
 import json
 import socket
 
+import psutil
 import pytest
 
 from tests.support.model import Reply, Silence, end, json_reply, says, token
@@ -173,7 +174,7 @@ async def test_a_client_that_leaves_closes_the_upstream(model, start, path, body
 
 
 @pytest.mark.parametrize("door", ["sse", "drop-in", "websocket"])
-async def test_a_client_that_stops_reading_holds_back_only_its_own_run(model, start, door):
+async def test_a_client_that_stops_reading_holds_back_only_its_own_run(model, start, door, caplog):
     model.script(Reply(itertools.repeat(token("x" * 50_000))), says("free"))
     gateway = await start(runs={"send_timeout": 1, "grace": 0})
     if door == "websocket":
@@ -186,6 +187,9 @@ async def test_a_client_that_stops_reading_holds_back_only_its_own_run(model, st
     assert (await gateway.run())[-1]["text"] == "free"
     await endless.hung_up.wait()
     assert endless.sent < 40_000_000  # mostly the kernel's buffers
+    address = client.get_extra_info("sockname")
+    assert [c for c in psutil.Process().net_connections() if c.raddr == address] == []
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
     client.close()
 
 

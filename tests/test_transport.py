@@ -11,6 +11,7 @@ import trustme
 from gateway import tool
 from gateway.upstream import tap
 from tests.support.model import Reply, call, end, says, token
+from tests.support.servers import until
 
 TEXTS = [f"北{n}" for n in range(30)] + ["x" * 70_000, "end"]
 FRAMES = [*map(token, TEXTS), end()]
@@ -94,6 +95,24 @@ async def test_a_response_that_nobody_asked_for_is_not_the_next_callers_answer(s
         assert len(connections) == 2
         for writer in connections:
             writer.close()
+
+
+async def test_a_read_just_after_a_cancel_is_not_passed_on(model, start, monkeypatch):
+    go_on, received = asyncio.Event(), tap._Tap.data_received
+
+    def cancel_first(self, data):
+        if b"late" in data:
+            gateway.app.runs.node.runs[run].stop("cancelled")
+        received(self, data)
+
+    monkeypatch.setattr(tap._Tap, "data_received", cancel_first)
+    model.script(Reply(token("a"), go_on, token("late"), asyncio.Event()))
+    gateway = await start()
+    async with gateway.stream(message="hi") as events:
+        run = (await until(events, "token"))[-1]["run"]
+        go_on.set()
+        done = await anext(events)
+    assert (done["type"], done["text"]) == ("done", "a")
 
 
 async def test_a_trickle_is_tapped_in_its_own_requests_context(model, start, tapped):

@@ -145,9 +145,8 @@ class HttpDoors:
 
     async def _health(self, visit: Visit) -> Response:
         node = self._runs.node
-        status = (
-            "stopping" if node.draining else "store_unavailable" if node.store_problem else "ok"
-        )
+        is_down = node.store_problem or self._services.scribe.is_failing
+        status = "stopping" if node.draining else "store_unavailable" if is_down else "ok"
         return json_response({"status": status}, 200 if status == "ok" else 503)
 
 

@@ -1,9 +1,9 @@
 """A client's socket: written to through ASGI, or at once from wherever an event arises.
 
 ASGI has only a coroutine for that, which adds over 5% to a token's CPU and cannot put several
-WebSocket frames in one write. So under uvicorn, and between the messages that open and close a
-response, the outlet writes to the connection's transport. Under any other server or behind
-middleware it always counts as paused, and the connection's task sends everything.
+WebSocket frames in one write. So between the messages that open and close a response, the outlet
+writes to uvicorn's transport, which is why uvicorn's minor version is pinned. Under any other
+server, protocol or middleware it always counts as paused, and the connection's task sends it all.
 """
 
 import asyncio
@@ -33,14 +33,12 @@ class _PausedUnlessSet:
 
 
 def _flow_of(server: Any) -> _Flow:
-    """Whatever is not as expected, as in a later uvicorn, only turns the shortcut off."""
-    match type(server).__module__.removeprefix("uvicorn.protocols."), server:
-        case "http.httptools_impl", object(
-            transport=_, chunked_encoding=True, flow=object(write_paused=_) as flow
-        ):
+    match type(server).__module__:
+        case "uvicorn.protocols.http.httptools_impl" if server.chunked_encoding:
+            flow: _Flow = server.flow
             return flow
-        case "websockets.websockets_sansio_impl", object(transport=_, conn=_, writable=writable):
-            return _PausedUnlessSet(writable)
+        case "uvicorn.protocols.websockets.websockets_sansio_impl":
+            return _PausedUnlessSet(server.writable)
     return _AlwaysPaused()
 
 
@@ -57,11 +55,16 @@ class Outlet:
 
     async def send(self, message: Message) -> None:
         """Raises `TimeoutError` for a client that reads nothing."""
-        if self.flow.write_paused:
+        if not self.flow.write_paused:
+            return await self._send(message)
+        try:
             async with asyncio.timeout(self._patience):
                 await self._send(message)
-        else:
-            await self._send(message)
+        except TimeoutError:
+            if not isinstance(self.flow, _AlwaysPaused):
+                self._server.transport.abort()  # a mere close would wait for the client to read
+                await asyncio.sleep(0)  # until uvicorn has heard, or it would log an error
+            raise
 
     def write_body(self, body: bytes) -> None:
         """Only while `flow` is not paused, and never empty."""

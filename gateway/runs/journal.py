@@ -44,7 +44,10 @@ class Journal:
         self.unhurried = True
         self.subscribers: list[Subscription] = []
         self.idle_reader: Subscription | None = None
-        """The only subscriber, while it has had every event and none is held back."""
+        """The only subscriber, while it has had every event and none is held back.
+
+        `Done` is always held back first, so it never goes this way.
+        """
         self._fresh: list[Event] = []
         self._gates: tuple[int, ...] = ()
         self._resumed: asyncio.Future[None] | None = None

@@ -20,7 +20,8 @@ class Subscription:
     """Events come from the store up to where the journal still has them, and live from there.
 
     While a run's only reader waits in `next`, the journal offers new events to its `shortcut`. If
-    that takes them, no task has to be woken; this is how a token normally reaches the socket.
+    that takes them, no task has to be woken; this is how a token normally reaches the socket. It
+    must not keep the list that it is given.
     """
 
     __slots__ = (
@@ -98,6 +99,7 @@ class Subscription:
         return self._lag
 
     def wake(self) -> None:
+        """Ends the wait, and with it the use of the shortcut."""
         if self._journal:
             self._journal.idle_reader = None
         waiter, self._waiter = self._waiter, None

@@ -72,7 +72,7 @@ class Connection:
             },
             extensions=_TIMEOUTS,
         )
-        request.read()
+        request.read()  # or the body would be sent as a stream of unknown length
         try:
             response = await self._transport.handle_async_request(request)
         except NETWORK_ERRORS as error:

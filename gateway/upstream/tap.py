@@ -25,7 +25,10 @@ _BATCH_BYTES = 32 * 1024
 async def pour(
     body: httpx.AsyncByteStream, take: Take, wait: Callable[[], Awaitable[None]]
 ) -> None:
-    """Give all of `body` to `take`, and `wait` whenever that returns true."""
+    """Give all of `body` to `take`, and `wait` whenever that returns true.
+
+    `take` may be called in the context of whichever request opened the pooled connection.
+    """
     response: aiohttp.ClientResponse | None = getattr(body, "_aiohttp_response", None)
     if response is None:
         async for chunk in body:
@@ -56,10 +59,7 @@ def _transport_of(response: aiohttp.ClientResponse) -> asyncio.Transport:
 
 
 class _Unmetered(aiohttp.StreamReader):
-    """What a tapped reader is turned into: a list that is emptied after every read of the socket.
-
-    Its two deques are empty, and would be the largest things that an idle stream holds.
-    """
+    """What a tapped reader is turned into. Its buffer is emptied after every read of the socket."""
 
     __slots__ = ()
 
@@ -89,6 +89,7 @@ class _Tap(asyncio.Protocol):
     def __enter__(self) -> Awaitable[bool]:
         self._transport.set_protocol(self)
         self._content.__class__ = _Unmetered
+        # Two empty deques would be the largest things that an idle stream holds.
         self._content._buffer = []  # type: ignore[assignment]
         self._content._http_chunk_splits = None
         self._is_in = True
@@ -108,12 +109,13 @@ class _Tap(asyncio.Protocol):
             self._stopped.set_result(must_wait)
 
     def data_received(self, data: bytes) -> None:
-        if len(data) > _BATCH_BYTES:
+        if len(data) > _BATCH_BYTES or self._stopped.done():  # as when the run was just cancelled
             self._stop()
             self._inner.data_received(data)
             return
         try:
-            if self._parser.feed_data(data)[0]:  # a second response, which nobody asked for
+            further_responses, _, _ = self._parser.feed_data(data)
+            if further_responses:  # the next request would take one for its own
                 self._transport.abort()
         except HttpProcessingError:  # `pour` reports it, once the connection is lost
             self._transport.abort()
@@ -124,8 +126,7 @@ class _Tap(asyncio.Protocol):
             if (must_wait := take(chunk)) or content._eof or content._exception:
                 self._stop(must_wait)
         except Exception as error:
-            if not self._stopped.done():
-                self._stopped.set_exception(error)
+            self._stopped.set_exception(error)
             self._stop()
 
     def eof_received(self) -> None:

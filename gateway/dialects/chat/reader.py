@@ -73,7 +73,7 @@ class ChatReader(Reader):
     def read(self, data: bytes) -> bool:
         try:
             chunk = _decode_plain(data)
-        except msgspec.ValidationError:
+        except msgspec.ValidationError:  # also for `[DONE]`, which begins like a list
             self.ended = data == b"[DONE]"
             return self.ended or self._read_any(data)
         delta = chunk.choices[0].delta
@@ -91,6 +91,8 @@ class ChatReader(Reader):
         elif self._reasoning_field and not delta.content:
             text = delta.reasoning_content or delta.reasoning
             if text:
+                if delta.reasoning_content is not None:
+                    self._reasoning_field = "reasoning_content"
                 if delta.reasoning_details:
                     merge(self._echo, {"reasoning_details": delta.reasoning_details})
                 self.reply.add_reasoning(text, data if self.door else None, chunk.id)
