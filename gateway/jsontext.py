@@ -33,7 +33,7 @@ class Mender:
     def __init__(self) -> None:
         self._carried: dict[bytes, bytes] = {}
 
-    def mend(self, data: bytes, *, more: bool = True) -> bytes:
+    def mend(self, data: bytes | bytearray, *, more: bool = True) -> bytes:
         place = b",".join(_INDEX.findall(data))
         earlier = self._carried.pop(place, b"")
 
@@ -48,7 +48,7 @@ class Mender:
         return _SURROGATE.sub(replace, data.decode("utf-8-sig", "replace").encode())
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes | bytearray) -> Any:
     """Raises `ValueError` with the cause."""
     try:
         try:
@@ -79,7 +79,7 @@ def _check_depth(value: Any) -> None:
     raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
 
 
-def decode_request(data: bytes) -> dict[str, Any]:
+def decode_request(data: bytes | bytearray) -> dict[str, Any]:
     try:
         body = decode(data)
     except ValueError as error:

@@ -56,17 +56,16 @@ class Visit:
         return str(self.request.path_params["id"])
 
     async def json(self) -> Json:
-        size, parts = 0, []
+        body = bytearray()  # grows in place, where joining parts would hold a large body twice
         declared = self.headers.get("content-length", "")
         if not declared.isdecimal() or int(declared) <= self._limit:
-            while size <= self._limit:
+            while len(body) <= self._limit:
                 message = await self.request.receive()
                 if message["type"] == "http.disconnect":
                     raise ClientDisconnect
-                parts.append(message.get("body", b""))
-                size += len(parts[-1])
-                if size <= self._limit and not message.get("more_body"):
-                    return decode_request(b"".join(parts))
+                body += message.get("body", b"")
+                if len(body) <= self._limit and not message.get("more_body"):
+                    return decode_request(body)
         raise TooLarge("request", self._limit)
 
 
