@@ -38,7 +38,7 @@ def chart(results: Results) -> str:
         f"{panel(title, medians, results.peers)}\n</g>"
         for n, (title, medians) in enumerate(panels)
     ]
-    note = f"Lower is better. Medians of {results.repeat} on {escape(results.machine)}."
+    note = f"Lower is better. Medians of {results.repeat} or more on {escape(results.machine)}."
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" role="img">',
