@@ -15,8 +15,8 @@ def report(results: Results, workloads: list[Workload]) -> str:
     parts = [f"Medians of {results.repeat} on {results.machine}. Lower is better."]
     for workload in workloads:
         if results.samples.get(workload.name):
-            is_oftener = workload.oftener > 1 and not results.quick
-            note = f", medians of {results.repeat * workload.oftener}" if is_oftener else ""
+            repeats = results.repeats(workload.oftener)
+            note = f", medians of {repeats}" if repeats > results.repeat else ""
             parts += [f"### {workload.name}{note}", figures_table(results, workload)]
     if results.quick:
         parts.append("A quick run only shows that the workloads work, so no goal is judged.")

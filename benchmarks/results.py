@@ -14,6 +14,9 @@ class Results(msgspec.Struct):
     """By workload, target and figure."""
     failures: list[str] = []
 
+    def repeats(self, oftener: int) -> int:
+        return self.repeat * (1 if self.quick else oftener)
+
     def add(self, workload: str, target: str, figures: dict[str, float]) -> None:
         row = self.samples.setdefault(workload, {}).setdefault(target, {})
         for figure, value in figures.items():

@@ -83,7 +83,7 @@ async def run(workloads: list[Workload], results: Results, profile: Path | None)
         runner = Runner(rig, stack, results.quick, profile)
         for workload in workloads:
             targets = list(workload.targets)
-            repeats = results.repeat * (1 if results.quick else workload.oftener)
+            repeats = results.repeats(workload.oftener)
             for repeat in range(1, repeats + 1):
                 for target in list(targets):
                     label = f"{workload.name}, {target.name}"

@@ -13,10 +13,15 @@ from gateway.upstream import tap
 from tests.support.model import Reply, call, end, says, token
 from tests.support.servers import until
 
+
+def http_chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
 TEXTS = [f"北{n}" for n in range(30)] + ["x" * 70_000, "end"]
 FRAMES = [*map(token, TEXTS), end()]
 BODY = b"".join(FRAMES)
-CHUNKS = b"".join(b"%x\r\n%b\r\n" % (len(frame), frame) for frame in FRAMES)
+CHUNKS = b"".join(map(http_chunk, FRAMES))
 CHUNKED = b"transfer-encoding: chunked\r\n\r\n"
 RESPONSES = {
     "chunked": (CHUNKED + CHUNKS + b"0\r\n\r\n", None),
@@ -76,8 +81,7 @@ async def test_a_response_that_nobody_asked_for_is_not_the_next_callers_answer(s
     head, connections = b"HTTP/1.1 200 OK\r\n" + CHUNKED, []
 
     def last_chunks(text):
-        body = token(text) + end()
-        return b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+        return http_chunk(token(text) + end()) + http_chunk(b"")
 
     async def respond(reader, writer):
         connections.append(writer)
