@@ -4,6 +4,7 @@ Each holds a lock on a file of its own. The system drops the lock the moment a p
 restart can close the last one's runs at once, while a gateway beside it is left alone.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,8 +19,7 @@ class Presence:
     def join(self, node: str) -> None:
         self._node = node
         if self._folder:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            with self._roster(self._folder):
+            with self.alone():
                 self._lock = FileLock(self._folder / node, mode=0o600)
                 self._lock.acquire()
 
@@ -35,14 +35,16 @@ class Presence:
         for path in self._folder.glob("node_*"):
             if path.name != self._node:
                 try:
-                    with self._roster(self._folder), FileLock(path, timeout=0, mode=0o600):
+                    with self.alone(), FileLock(path, timeout=0, mode=0o600):
                         pass
                     path.unlink(missing_ok=True)
                 except Timeout:
                     live.add(path.name)
         return live
 
-    @staticmethod
-    def _roster(folder: Path) -> FileLock:
-        """Held while joining or probing, so that neither is mistaken for the other."""
-        return FileLock(folder / "roster", timeout=5, mode=0o600)
+    def alone(self) -> AbstractContextManager[object]:
+        """One process at a time holds this, so that a join and a probe never meet."""
+        if not self._folder:
+            return nullcontext()
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        return FileLock(self._folder / "roster", timeout=5, mode=0o600)

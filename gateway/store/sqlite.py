@@ -30,6 +30,13 @@ from gateway.store.presence import Presence
 T = TypeVar("T")
 
 _APPLICATION_ID = 0x53544757
+_PRAGMAS = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+PRAGMA temp_store = MEMORY;
+PRAGMA journal_size_limit = 16777216;
+PRAGMA secure_delete = ON;
+"""
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS fields (key TEXT, field TEXT, value BLOB, PRIMARY KEY (key, field));
@@ -75,12 +82,11 @@ class SqliteStore:
             raise sqlite3.DatabaseError("it is another program's database")
         if version > FORMAT:
             raise sqlite3.DatabaseError(f"its format, {version}, is from a later release")
-        db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
-            "PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = ON;"
-        )
-        if not tables:
-            db.executescript(_SCHEMA)
+        # Of two that switch a new file to WAL together, SQLite fails one instead of making it wait.
+        with self._presence.alone():
+            db.executescript(_PRAGMAS)
+            if not tables:
+                db.executescript(_SCHEMA)
         self._presence.join(node)
 
     async def close(self) -> None:

@@ -1,5 +1,6 @@
 """What is particular to a store in a file."""
 
+import asyncio
 import resource
 import sqlite3
 import stat
@@ -11,6 +12,7 @@ import pytest
 
 from gateway import Gateway
 from gateway.errors import ConfigError
+from gateway.store.sqlite import SqliteStore
 from tests.support.model import Reply, call, end, says
 from tests.support.servers import only
 from tests.survival.steps import (
@@ -39,6 +41,15 @@ async def test_the_default_store_is_for_its_owner_alone(start, tmp_path, monkeyp
     paths = [database.parent, *database.parent.rglob("*")]
     assert "gateway.db-wal" in [path.name for path in paths]
     assert [path for path in paths if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
+
+
+async def test_gateways_that_start_together_share_one_new_file(tmp_path):
+    names = [f"node_{n}" for n in range(4)]
+    for attempt in range(100):  # any one attempt seldom meets the race
+        stores = [SqliteStore(tmp_path / str(attempt) / "gateway.db") for _ in names]
+        await asyncio.gather(*map(SqliteStore.open, stores, names))
+        assert await stores[0].beat() == set(names)
+        await asyncio.gather(*(store.close() for store in stores))
 
 
 @pytest.mark.parametrize(
