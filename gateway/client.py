@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import re
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -15,6 +14,8 @@ import msgspec
 
 from gateway.errors import GatewayError
 from gateway.events import Done, PublicEvent
+from gateway.headers import fits_header
+from gateway.messages import present
 from gateway.sse import SseParser
 
 _EVENT_LIMIT = 64 * 1024 * 1024
@@ -49,8 +50,8 @@ class Client:
         address = urlsplit(url)  # reading its port raises if that is not valid
         if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
             raise ValueError(f"{url!r} is not a URL like http://127.0.0.1:3300")
-        if api_key and not re.fullmatch("[!-~]+", api_key):  # httpx's own error would quote it
-            raise ValueError("the key has a space or a character that a header cannot hold")
+        if api_key and not fits_header(api_key):
+            raise ValueError("a key must be one line of ASCII, with no space around it")
         self._url = url
         self._retries = retries
         self._http = httpx.AsyncClient(
@@ -74,7 +75,7 @@ class Client:
         self, message: str | None = None, *, idempotency_key: str | None = None, **fields: Any
     ) -> AsyncGenerator[PublicEvent, None]:
         """Start a run and yield its events. `fields` are the rest of the run request."""
-        body = _without_none({"message": message, **fields})
+        body = present(message=message, **fields)
         headers = {"idempotency-key": idempotency_key or uuid.uuid4().hex}
         return self._follow(self._http.build_request("POST", "v1/runs", json=body, headers=headers))
 
@@ -96,7 +97,7 @@ class Client:
     ) -> None:
         """Answer a `ToolRequest`: `approved` (a denial may give a `reason`), or `content`."""
         body = {"call": call, "approved": approved, "reason": reason, "content": content}
-        await self._call("POST", f"{_path('runs', run)}/resolve", _without_none(body))
+        await self._call("POST", f"{_path('runs', run)}/resolve", present(**body))
 
     async def state(self, run: str) -> dict[str, Any]:
         return dict((await self._call("GET", _path("runs", run))).json())
@@ -189,7 +190,3 @@ class _ErrorBody(msgspec.Struct):
 
 def _path(kind: str, name: str) -> str:
     return f"v1/{kind}/{quote(name, safe='')}"
-
-
-def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}

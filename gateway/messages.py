@@ -9,6 +9,10 @@ Json = dict[str, Any]
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 
 
+def present(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 class Message(Struct, frozen=True, omit_defaults=True):
     """One message of a history.
 

@@ -41,6 +41,7 @@ def _secrets(value: Any, name: str) -> Iterator[str]:
             yield from _secrets(item, before if str(before).startswith("-") else "")
     elif isinstance(value, str):
         if _SECRET_NAME.search(name):
+            yield value
             yield value.rpartition(" ")[2]  # without a scheme such as "Bearer"
         yield from _URL_PASSWORD.findall(value)
         for field, text in _ASSIGNMENT.findall(value):

@@ -60,7 +60,6 @@ class UpstreamSettings(Table, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_key(self.api_key)
         if (self.api_key or self.forward_key) and urlsplit(self.base_url).username:
             raise ValueError("a user name in `base_url` cannot be combined with a key")
 
@@ -76,9 +75,6 @@ class KeySettings(Table, frozen=True):
     user_quota: Annotated[Quota | None, _about("For each end user that it mints tokens for.")] = (
         None
     )
-
-    def __post_init__(self) -> None:
-        _check_key(self.key)
 
 
 class RunSettings(Table, frozen=True):
@@ -169,8 +165,3 @@ class Settings(Table, frozen=True):
     @property
     def uses_redis(self) -> bool:
         return (self.store or "").startswith(("redis://", "rediss://", "unix://"))
-
-
-def _check_key(key: str | None) -> None:
-    if key and not (key.isascii() and key.isprintable() and key == key.strip()):
-        raise ValueError("a key must be one line of ASCII, with no space around it")

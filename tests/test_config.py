@@ -92,6 +92,28 @@ def test_a_fault_is_named(load, text, named):
         load(text)
 
 
+@pytest.mark.parametrize("flaw", [" ", "\\n", "\\u200b", "”"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        "keys.app.key",
+        "upstreams.local.api_key",
+        "tools.weather.api_key",
+        "tools.search.brave.api_key",
+    ],
+)
+def test_a_badly_pasted_key_is_named_but_not_quoted(load, place, flaw):
+    table = place.rpartition(".")[0]
+    with pytest.raises(ConfigError, match=f"`{table}`: a key must be one line") as refusal:
+        load(f'upstreams.local.base_url = "http://local.test"\n{place} = "pasted-secret{flaw}"')
+    assert "pasted-secret" not in str(refusal.value)
+
+
+def test_a_passphrase_is_redacted_whole(load):
+    redact = Redactor(load('keys.app.key = "seven quiet owls at dusk"'))
+    assert redact("seven quiet owls at dusk, at dusk") == "[redacted], at dusk"
+
+
 def test_secrets_are_known_wherever_they_are_configured(load, tmp_path):
     server = {
         "command": "x",

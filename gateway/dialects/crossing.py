@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.errors import BadRequest
 from gateway.jsontext import checked
-from gateway.messages import Json, Message, Prompt
+from gateway.messages import Json, Message, Prompt, present
 from gateway.transcript import inexpressible
 
 T = TypeVar("T")
@@ -89,10 +89,6 @@ def checked_at(place: str, value: object, shape: type[T]) -> T:
     except BadRequest as error:
         inner = error.failure.param
         raise BadRequest(f"In `{place}`: {error}", f"{place}.{inner}" if inner else place) from None
-
-
-def present(**fields: Any) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def stray_field(fields: Mapping[str, Any], *known: Container[str]) -> str | None:

@@ -18,6 +18,7 @@ from starlette.requests import HTTPConnection
 from gateway.callers import Caller
 from gateway.commands import Name
 from gateway.errors import ConfigError, GatewayError
+from gateway.headers import fits_header
 from gateway.messages import Json
 from gateway.settings import DAY, Settings
 from gateway.store.base import Change, Expire, Set, Store, Write
@@ -103,7 +104,8 @@ class Gate:
     def upstream_key(self, headers: dict[str, str]) -> str | None:
         """The client's own provider key. The gateway's keys and tokens never count as one."""
         key = headers.get("x-upstream-key") or (_presented(headers) if self.is_open else "")
-        usable = key.isascii() and key.isprintable() and not key.startswith(_TOKEN_PREFIX)
+        key = key.strip()
+        usable = fits_header(key) and not key.startswith(_TOKEN_PREFIX)
         return key if key and usable else None
 
     async def _ask_the_app(self, connection: HTTPConnection) -> Caller | None:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct, field
 
 from gateway.callers import Positive
+from gateway.headers import fits_header
 from gateway.messages import NO_PARAMETERS
 
 Seconds = Annotated[float, Meta(gt=0)]
@@ -25,16 +26,18 @@ ENVIRONMENT: dict[str, tuple[str, ...]] = {
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True):
-    """Checks addresses and headers without quoting them, since they may hold keys."""
+    """Checks keys, addresses and headers without quoting them, since any may be secret."""
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
+            if name in ("key", "api_key") and not fits_header(getattr(self, name) or ""):
+                raise ValueError("a key must be one line of ASCII, with no space around it")
             if name.endswith("url") and (url := getattr(self, name)) is not None:
                 parts = urlsplit(url)
                 if parts.scheme not in ("http", "https") or not parts.hostname:
                     raise ValueError(f"`{name}` must start with http:// or https:// and a host")
         for name, value in getattr(self, "headers", {}).items():
-            if not re.fullmatch(r"[\w.-]+\n([!-~]([ -~]*[!-~])?)?", f"{name}\n{value}", re.ASCII):
+            if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and fits_header(value)):
                 raise ValueError(f"header {name!r} must be one line of ASCII, with no outer spaces")
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from gateway.dialects import UPSTREAMS
 from gateway.dialects.base import reported_error
 from gateway.errors import UpstreamError
+from gateway.headers import fits_header
 from gateway.redaction import public_url
 from gateway.settings import UpstreamSettings
 from gateway.version import USER_AGENT
@@ -159,11 +160,10 @@ async def _refusal(response: httpx.Response, stream: httpx.AsyncByteStream) -> U
             body = await _read(stream, _ERROR_BYTES)
     except NETWORK_ERRORS:
         body = b""
-    status, wait = response.status_code, response.headers.get("retry-after", "")
+    status, wait = response.status_code, response.headers.get("retry-after", "").strip()
     if not wait and (ms := response.headers.get("retry-after-ms", "")).isdecimal():
         wait = f"{int(ms[:12]) / 1000:g}"
-    usable = wait.isascii() and wait.isprintable()
-    error = reported_error(body, status, wait if wait and usable else None)
+    error = reported_error(body, status, wait if wait and fits_header(wait) else None)
     if status == 401:  # or a client would take it for the gateway refusing its own key
         error.failure = replace(error.failure, code="upstream_unauthorized")
     advice = _ADVICE.get(404 if response.is_redirect else status, "")

@@ -61,6 +61,13 @@ async def assert_whole(gateway, outcome):
     assert events == await gateway.replay(events[0]["run"])
 
 
+async def test_a_passphrase_serves_as_a_key(start, model, follow):
+    model.script(says("Hello"))
+    gateway = await start(keys={"app": {"key": (key := "seven quiet owls at dusk")}})
+    events, error = await follow(gateway.url, key=key)
+    assert (events[-1]["text"], error) == ("Hello", None)
+
+
 async def test_cuts_at_any_byte_leave_no_gap_or_repeat(start, model, proxy_to, follow):
     model.script(says(*(f"{n} 北京\u2028🌧\n" for n in range(120))))
     gateway = await start()

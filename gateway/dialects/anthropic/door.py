@@ -12,12 +12,12 @@ from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.anthropic.history import instructions_of, messages_of
 from gateway.dialects.anthropic.writer import MessageWriter
 from gateway.dialects.base import Collector, Writer
-from gateway.dialects.crossing import present
 from gateway.dialects.drop_in import drop_in_request
 from gateway.dialects.sectioned import SectionCollector
 from gateway.errors import BadRequest
+from gateway.headers import fits_header
 from gateway.jsontext import checked
-from gateway.messages import Json, Message, Prompt
+from gateway.messages import Json, Message, Prompt, present
 
 _HARMLESS = ("speed", "diagnostics", "context_management")
 _CHOICES = {"auto": "auto", "none": "none", "any": "required"}
@@ -92,7 +92,7 @@ def parse(body: Json, headers: Mapping[str, str]) -> tuple[RunRequest, Writer | 
 
 
 def _prompt_of(fields: _Request, beta: str | None, body: Json) -> Prompt:
-    if beta and not (beta.isascii() and beta.isprintable()):
+    if beta and not fits_header(beta := beta.strip()):
         raise BadRequest("The `anthropic-beta` header must be plain ASCII.", "anthropic-beta")
     messages = [
         message

@@ -11,7 +11,7 @@ from gateway.assembler import Assembler, Call
 from gateway.dialects.anthropic import usage
 from gateway.dialects.anthropic.blocks import FINISHES, NAME, STREAMED, Block
 from gateway.dialects.base import Reader, reported_error
-from gateway.messages import Json, Prompt
+from gateway.messages import Json, Prompt, present
 
 
 class _PlainDelta(Struct, gc=False, forbid_unknown_fields=True):
@@ -167,7 +167,7 @@ class MessageReader(Reader):
 
     def _count(self, counts: Json | None) -> None:
         if counts:
-            self._usage |= {name: value for name, value in counts.items() if value is not None}
+            self._usage |= present(**counts)
             self.reply.usage = usage.to_common(self._usage, keep_rest=bool(self.door))
 
     def _forward(self, event: Json) -> None:

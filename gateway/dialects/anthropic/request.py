@@ -4,8 +4,8 @@ from gateway import transcript
 from gateway.dialects import crossing
 from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.base import Question
-from gateway.dialects.crossing import Options, Part, present, text_part
-from gateway.messages import NO_PARAMETERS, Json, Message, Prompt
+from gateway.dialects.crossing import Options, Part, text_part
+from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
 from gateway.transcript import inexpressible
 
 _PASSED_ON = ("top_k", "thinking", "output_config", "cache_control")

@@ -8,7 +8,7 @@ from gateway.dialects.base import failure_of
 from gateway.dialects.sectioned import SectionWriter
 from gateway.errors import Failure
 from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
-from gateway.messages import Json
+from gateway.messages import Json, present
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -107,7 +107,7 @@ class MessageWriter(SectionWriter):
             case "message_start":
                 self._positions = {}
                 if not self._begun:
-                    self._message |= {k: v for k, v in event["message"].items() if v is not None}
+                    self._message |= present(**event["message"])
             case "content_block_start":
                 self._positions[event["index"]] = len(self._blocks)
                 self._start_block(event["content_block"])
@@ -118,7 +118,7 @@ class MessageWriter(SectionWriter):
             case "content_block_stop" if position == len(self._blocks) - 1:
                 self._stop_block()
             case "message_delta":
-                self._ending |= {k: v for k, v in event.pop("delta").items() if v is not None}
+                self._ending |= present(**event.pop("delta"))
                 self._beside_ending = {k: v for k, v in event.items() if k != "type"}
 
     def _begin(self) -> None:

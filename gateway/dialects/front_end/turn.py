@@ -11,11 +11,10 @@ from gateway import transcript
 from gateway.assembler import Call
 from gateway.callers import Positive
 from gateway.commands import Name, Resolution, RunRequest
-from gateway.dialects.crossing import present
 from gateway.dialects.drop_in import GatewayFields, drop_in_request
 from gateway.dialects.front_end.writer import FrontEndWriter, split_id
 from gateway.errors import BadRequest
-from gateway.messages import NO_PARAMETERS, Json, Message, Prompt
+from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
 
 _NO_RESULT = "Error: The user moved on before this call had a result."
 

@@ -7,7 +7,6 @@ from msgspec.json import encode
 
 from gateway.commands import Resolution
 from gateway.dialects.base import Writer
-from gateway.dialects.crossing import present
 from gateway.events import (
     Done,
     Event,
@@ -20,7 +19,7 @@ from gateway.events import (
     ToolResult,
     ToolStart,
 )
-from gateway.messages import Json
+from gateway.messages import Json, present
 from gateway.sse import frame
 from gateway.transcript import NOT_RUN
 

@@ -11,7 +11,6 @@ from gateway.callers import Positive
 from gateway.commands import RunRequest
 from gateway.dialects import crossing
 from gateway.dialects.base import Collector, Writer
-from gateway.dialects.crossing import present
 from gateway.dialects.drop_in import drop_in_request
 from gateway.dialects.responses.history import messages_of
 from gateway.dialects.responses.items import NAME, run_of
@@ -19,7 +18,7 @@ from gateway.dialects.responses.writer import ResponseWriter
 from gateway.dialects.sectioned import SectionCollector
 from gateway.errors import BadRequest
 from gateway.jsontext import checked
-from gateway.messages import Json, Message, Prompt
+from gateway.messages import Json, Message, Prompt, present
 
 _HARMLESS = ("truncation", "max_tool_calls", "client_metadata", "background")
 _SUMMARIES = ("summary", "generate_summary")

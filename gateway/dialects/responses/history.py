@@ -10,11 +10,10 @@ from gateway.dialects.crossing import (
     checked_at,
     common_message,
     opaque_part,
-    present,
     text_part,
 )
 from gateway.dialects.responses.items import NAME, is_own_id
-from gateway.messages import Json, Message
+from gateway.messages import Json, Message, present
 from gateway.transcript import function_call
 
 

@@ -7,9 +7,9 @@ from msgspec.structs import asdict
 
 from gateway.dialects import crossing
 from gateway.dialects.base import Question
-from gateway.dialects.crossing import Options, Part, present
+from gateway.dialects.crossing import Options, Part
 from gateway.dialects.responses.items import NAME
-from gateway.messages import NO_PARAMETERS, Json, Message, Prompt
+from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
 from gateway.transcript import inexpressible
 
 _PASSED_ON = (

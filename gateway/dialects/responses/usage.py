@@ -3,10 +3,9 @@
 from msgspec import Struct, convert
 
 from gateway.dialects.base import detail
-from gateway.dialects.crossing import present
 from gateway.dialects.responses.items import NAME
 from gateway.events import Usage
-from gateway.messages import Json
+from gateway.messages import Json, present
 
 
 class _Counts(Struct, gc=False):

@@ -1,0 +1,6 @@
+"""What an HTTP header can carry."""
+
+
+def fits_header(value: str) -> bool:
+    """Asked before sending: an HTTP library's own refusal comes late and may quote a key."""
+    return value.isascii() and value.isprintable() and value == value.strip()
