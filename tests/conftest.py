@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import AsyncExitStack
 
 import pytest
@@ -7,6 +8,11 @@ from gateway import Gateway
 from gateway.config import ENVIRONMENT
 from tests.support.model import MockModel
 from tests.support.servers import serving, serving_process
+
+
+def pytest_configure():
+    # A shell starts background jobs with SIGINT ignored, which the tests' children would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
