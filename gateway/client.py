@@ -14,7 +14,7 @@ import msgspec
 
 from gateway.errors import GatewayError
 from gateway.events import Done, PublicEvent
-from gateway.headers import fits_header
+from gateway.headers import check_key
 from gateway.messages import present
 from gateway.sse import SseParser
 
@@ -50,8 +50,7 @@ class Client:
         address = urlsplit(url)  # reading its port raises if that is not valid
         if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
             raise ValueError(f"{url!r} is not a URL like http://127.0.0.1:3300")
-        if api_key and not fits_header(api_key):
-            raise ValueError("a key must be one line of ASCII, with no space around it")
+        check_key(api_key)
         self._url = url
         self._retries = retries
         self._http = httpx.AsyncClient(
@@ -96,8 +95,8 @@ class Client:
         content: str | None = None,
     ) -> None:
         """Answer a `ToolRequest`: `approved` (a denial may give a `reason`), or `content`."""
-        body = {"call": call, "approved": approved, "reason": reason, "content": content}
-        await self._call("POST", f"{_path('runs', run)}/resolve", present(**body))
+        body = present(call=call, approved=approved, reason=reason, content=content)
+        await self._call("POST", f"{_path('runs', run)}/resolve", body)
 
     async def state(self, run: str) -> dict[str, Any]:
         return dict((await self._call("GET", _path("runs", run))).json())

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct, field
 
 from gateway.callers import Positive
-from gateway.headers import fits_header
+from gateway.headers import check_key, fits_header
 from gateway.messages import NO_PARAMETERS
 
 Seconds = Annotated[float, Meta(gt=0)]
@@ -30,8 +30,8 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
-            if name in ("key", "api_key") and not fits_header(getattr(self, name) or ""):
-                raise ValueError("a key must be one line of ASCII, with no space around it")
+            if name in ("key", "api_key"):
+                check_key(getattr(self, name))
             if name.endswith("url") and (url := getattr(self, name)) is not None:
                 parts = urlsplit(url)
                 if parts.scheme not in ("http", "https") or not parts.hostname:
