@@ -12,7 +12,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Question:
+class ModelCall:
     script: Script
     history: list[Json] = field(default_factory=list)
     image: str = ""
@@ -34,14 +34,14 @@ class Question:
 @dataclass(frozen=True)
 class Door:
     path: str
-    body: Callable[[Question], Json]
+    body: Callable[[ModelCall], Json]
     headers: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_websocket(self) -> bool:
         return self.path == "/v1/ws"
 
-    def request(self, question: Question, port: int) -> bytes:
+    def request(self, question: ModelCall, port: int) -> bytes:
         body = encode(self.body(question) | question.extra)
         return body if self.is_websocket else http("POST", self.path, port, self.headers, body)
 
@@ -57,19 +57,19 @@ def with_tools(body: Json, tools: list[Json]) -> Json:
     return {"model": "bench"} | body | ({"tools": tools} if tools else {})
 
 
-def chat(question: Question) -> Json:
+def chat(question: ModelCall) -> Json:
     image = {"type": "image_url", "image_url": {"url": question.image_url}}
     tools = [{"type": "function", "function": tool} for tool in question.tools]
     return with_tools({"messages": question.messages("text", image)}, tools)
 
 
-def native(question: Question) -> Json:
+def native(question: ModelCall) -> Json:
     if "conversation" in question.extra:
         return {"message": question.script.prompt}
     return chat(question)
 
 
-def messages(question: Question) -> Json:
+def messages(question: ModelCall) -> Json:
     source = {"type": "base64", "media_type": "image/png", "data": question.image}
     turns = question.messages("text", {"type": "image", "source": source})
     tools = [
@@ -79,19 +79,19 @@ def messages(question: Question) -> Json:
     return with_tools({"messages": turns, "max_tokens": 4096, "stream": True}, tools)
 
 
-def responses(question: Question) -> Json:
+def responses(question: ModelCall) -> Json:
     image = {"type": "input_image", "image_url": question.image_url}
     tools = [{"type": "function"} | tool for tool in question.tools]
     return with_tools({"input": question.messages("input_text", image), "stream": True}, tools)
 
 
-def ag_ui(question: Question) -> Json:
+def ag_ui(question: ModelCall) -> Json:
     message = {"id": "m", "role": "user", "content": question.script.prompt}
     empty = {"tools": [], "context": [], "state": {}, "forwardedProps": {}}
     return {"threadId": UNIQUE, "runId": UNIQUE, "messages": [message]} | empty
 
 
-def ai_sdk(question: Question) -> Json:
+def ai_sdk(question: ModelCall) -> Json:
     parts = [{"type": "text", "text": question.script.prompt}]
     message = {"id": "m", "role": "user", "parts": parts}
     return {"id": UNIQUE, "messages": [message], "trigger": "submit-message"}

@@ -3,7 +3,7 @@
 import sys
 from unittest.mock import patch
 
-from gateway.cli import main
+from gateway.cli.main import main
 from gateway.store.base import Change
 
 
@@ -27,6 +27,6 @@ class NoStore:
 if __name__ == "__main__":
     with (
         patch("gateway.app.make_store", lambda settings: NoStore()),
-        patch("gateway.runs.scribe.Draft.change", lambda draft: Change(())),
+        patch("gateway.store.writer.Unsaved.change", lambda unsaved: Change(())),
     ):
         sys.exit(main())

@@ -8,18 +8,18 @@ from typing import Any, Self
 
 from starlette.types import Receive, Scope, Send
 
-from gateway.config import load_settings
+from gateway.config.load import load_settings
+from gateway.config.redaction import Redactor
 from gateway.doors.auth import Authenticator, Gate
 from gateway.doors.routing import Doors
+from gateway.doors.shutdown import GracefulExit
 from gateway.errors import ConfigError, StoreError
 from gateway.observe.monitor import Monitor
-from gateway.redaction import Redactor
 from gateway.runs.manager import Runs
-from gateway.runs.plan import new_node_id
-from gateway.runs.scribe import Scribe
 from gateway.runs.services import Services
-from gateway.shutdown import GracefulExit
 from gateway.store import make_store
+from gateway.store.plan import new_node_id
+from gateway.store.writer import StoreWriter
 from gateway.tools.base import Tool
 from gateway.tools.registry import Registry
 from gateway.tools.sources import build_sources
@@ -59,7 +59,7 @@ class Gateway:
             router=Router(self.settings, redact, transport),
             registry=registry,
             store=store,
-            scribe=Scribe(store),
+            writer=StoreWriter(store),
             redact=redact,
             observe=self.monitor.observe,
         )

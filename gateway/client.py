@@ -12,11 +12,11 @@ from urllib.parse import quote, urlsplit
 import httpx
 import msgspec
 
+from gateway.config.headers import check_key
 from gateway.errors import GatewayError
 from gateway.events import Done, PublicEvent
-from gateway.headers import check_key
 from gateway.messages import present
-from gateway.sse import SseParser
+from gateway.streaming.sse import SseParser
 
 _EVENT_LIMIT = 64 * 1024 * 1024
 _LONGEST_PAUSE = 5.0

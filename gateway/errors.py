@@ -75,10 +75,13 @@ class UpstreamError(GatewayError):
 
 
 class StoreError(GatewayError):
-    def __init__(self, cause: object) -> None:
+    """With `unsure`, the store gave no answer, so a write may have been applied all the same."""
+
+    def __init__(self, cause: object, *, unsure: bool = False) -> None:
         message = f"The gateway's store is full or unreachable: {cause}"
         super().__init__(503, "store_unavailable", message, retry_after="1")
         self.cause = str(cause)
+        self.unsure = unsure
 
 
 class ConfigError(Exception):

@@ -5,8 +5,10 @@ from contextlib import AsyncExitStack
 import pytest
 
 from gateway import Gateway
-from gateway.config import ENVIRONMENT
+from gateway.config.load import ENVIRONMENT
+from tests.support.clients import node_js, proxy_to, shop  # noqa: F401
 from tests.support.model import MockModel
+from tests.support.redis import redis_server  # noqa: F401
 from tests.support.servers import serving, serving_process
 
 
@@ -18,7 +20,8 @@ def pytest_configure():
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path):
     """Nothing of the developer's settings or state reaches a test."""
-    for name in (*ENVIRONMENT, "LLM_BASE_URL", "LLM_API_KEY", "GATEWAY_URL"):
+    tracing = [name for name in os.environ if name.startswith("OTEL_")]
+    for name in (*ENVIRONMENT, *tracing, "LLM_BASE_URL", "LLM_API_KEY", "GATEWAY_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 

@@ -12,7 +12,7 @@ import jsonschema_rs
 import pytest
 
 from gateway import tool
-from gateway.config import ENVIRONMENT, load_settings
+from gateway.config.load import ENVIRONMENT, load_settings
 from gateway.doors import openapi
 from tests.support import generated
 from tests.support.model import calls, json_reply, says

@@ -8,20 +8,20 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.assembler import Assembler
 from gateway.commands import RunRequest
+from gateway.config.settings import UpstreamSettings
 from gateway.errors import Failure, UpstreamError
 from gateway.events import Done, Event
-from gateway.jsontext import Mender
 from gateway.messages import Json, Message, Prompt
-from gateway.settings import UpstreamSettings
-from gateway.sse import ErrorData
+from gateway.streaming.assembler import Assembler
+from gateway.streaming.jsontext import Mender
+from gateway.streaming.sse import ErrorData
 
 PLAIN_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _NO_KEEP_ALIVE = re.compile(rb"[{}]|error|fail|exception|time.?out|unavailable|overload", re.I)
 
 
-class Question(Struct, frozen=True, kw_only=True):
+class ModelCall(Struct, frozen=True, kw_only=True):
     """One model call. `messages` is the whole history, instructions first, fitted to the upstream.
 
     `server_tools` is the comma-joined JSON of the gateway's tools, to be put in a list as one item.
@@ -96,7 +96,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     path: str
     headers: Callable[[str | None], dict[str, str]]
     tool: Callable[[Json], Json]
-    request: Callable[[Question], Json]
+    request: Callable[[ModelCall], Json]
     reader: Callable[[Assembler, Prompt | None], Reader]
     legal_id: re.Pattern[str] | None = PLAIN_ID
     foreign_id: re.Pattern[str] = PLAIN_ID

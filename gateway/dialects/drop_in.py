@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from gateway.callers import Positive
 from gateway.commands import RunRequest
-from gateway.jsontext import checked
 from gateway.messages import Json, Prompt
+from gateway.streaming.jsontext import checked
 
 
 class GatewayFields(Struct, gc=False):

@@ -11,8 +11,8 @@ from gateway.dialects.chat.door import ChatRequest, prompt_of
 from gateway.dialects.drop_in import GatewayFields
 from gateway.errors import BadRequest, Failure
 from gateway.events import Done, Event, Token
-from gateway.jsontext import checked
 from gateway.messages import Json
+from gateway.streaming.jsontext import checked
 
 
 class RunFields(GatewayFields, gc=False):

@@ -17,10 +17,10 @@ from starlette.requests import HTTPConnection
 
 from gateway.callers import Caller
 from gateway.commands import Name
+from gateway.config.headers import fits_header
+from gateway.config.settings import DAY, Settings
 from gateway.errors import ConfigError, GatewayError
-from gateway.headers import fits_header
 from gateway.messages import Json
-from gateway.settings import DAY, Settings
 from gateway.store.base import Change, Expire, Set, Store, Write
 
 Authenticator = Callable[[HTTPConnection], Awaitable[Caller | str | None] | Caller | str | None]

@@ -10,14 +10,14 @@ from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from gateway.config.settings import RunSettings
 from gateway.dialects.base import Collector, Writer, failure_of
-from gateway.doors.outlet import Outlet
+from gateway.doors.socket_writer import SocketWriter
 from gateway.errors import Failure
 from gateway.events import Done, Event
 from gateway.messages import Json
 from gateway.runs.starter import stopping
 from gateway.runs.subscription import Subscription
-from gateway.settings import RunSettings
 
 ErrorBody = Callable[[Failure], Json]
 
@@ -109,7 +109,9 @@ class RunStream(EventSourceResponse):
                 if scope["method"] == "HEAD":
                     await send({"type": "http.response.body"})
                 else:
-                    self._outlet = Outlet(scope.get(SERVER_SEND, send), self._settings.send_timeout)
+                    self._socket = SocketWriter(
+                        scope.get(SERVER_SEND, send), self._settings.send_timeout
+                    )
                     await self._stream()
         except (TimeoutError, OSError):  # the client reads nothing, or is gone
             pass
@@ -121,11 +123,11 @@ class RunStream(EventSourceResponse):
         return [*_STREAM_HEADERS, *((name.encode(), text.encode()) for name, text in own.items())]
 
     def _write_now(self, events: Sequence[Event]) -> bool:
-        outlet, writer = self._outlet, self._writer
-        if outlet.flow.write_paused:
+        socket, writer = self._socket, self._writer
+        if socket.flow.write_paused:
             return False
         if body := writer.write(events):
-            outlet.write_body(body)
+            socket.write_body(body)
         if writer.finished:
             self._subscription.wake()
         return True
@@ -144,7 +146,7 @@ class RunStream(EventSourceResponse):
             if more and monotonic() >= beat_at - 0.002:  # timers round to milliseconds
                 body, beat_at = body + writer.heartbeat, monotonic() + settings.heartbeat
             if body or not more:
-                await self._outlet.send(
+                await self._socket.send(
                     {"type": "http.response.body", "body": body, "more_body": more}
                 )
             del events, body  # not to be held for as long as the stream is idle

@@ -14,8 +14,8 @@ from gateway.dialects import native
 from gateway.doors.auth import Gate
 from gateway.doors.delivery import ErrorBody, error_response
 from gateway.errors import BadRequest, GatewayError, TooLarge
-from gateway.jsontext import decode_request
 from gateway.messages import Json
+from gateway.streaming.jsontext import decode_request
 
 _NOBODY = Caller("", models=(), tools=(), approve=False, trusted=False)
 

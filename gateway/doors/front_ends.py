@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.callers import Caller
 from gateway.commands import Resolution, RunRequest, Sender
+from gateway.config.settings import Settings
 from gateway.dialects import native
 from gateway.dialects.ag_ui import door as ag_ui
 from gateway.dialects.ai_sdk import door as ai_sdk
@@ -23,9 +24,8 @@ from gateway.doors.endpoint import Endpoint, Visit, sender_of
 from gateway.errors import GatewayError
 from gateway.messages import Json
 from gateway.runs.manager import Runs
-from gateway.runs.record import Record
 from gateway.runs.subscription import Subscription
-from gateway.settings import Settings
+from gateway.store.run_record import Record
 
 _WIND_DOWN = 2.0
 """How long a new message waits for the run before it to end, and give back its quota."""

@@ -14,13 +14,13 @@ from gateway.doors.auth import Gate, TokenRequest
 from gateway.doors.delivery import RunResult, RunStream, WhileConnected, json_response
 from gateway.doors.endpoint import Endpoint, Visit, sender_of
 from gateway.errors import BadRequest, NotFound
-from gateway.jsontext import checked
 from gateway.messages import Json
 from gateway.runs import conversations, quotas
 from gateway.runs.manager import Runs
-from gateway.runs.plan import new_run_id
 from gateway.runs.rights import check_model
 from gateway.runs.services import Services
+from gateway.store.plan import new_run_id
+from gateway.streaming.jsontext import checked
 from gateway.upstream import relay
 
 
@@ -127,7 +127,7 @@ class HttpDoors:
                 answer = await relay.embeddings(services.router, self._settings, body, key)
         finally:
             if limited:
-                services.scribe.post(quotas.release(caller, id, relay.tokens_used(answer)))
+                services.writer.post(quotas.release(caller, id, relay.tokens_used(answer)))
         return json_response(answer)
 
     async def _tools(self, visit: Visit) -> Response:
@@ -145,7 +145,7 @@ class HttpDoors:
 
     async def _health(self, visit: Visit) -> Response:
         node = self._runs.node
-        is_down = node.store_problem or self._services.scribe.is_failing
+        is_down = node.store_problem or self._services.writer.is_failing
         status = "stopping" if node.draining else "store_unavailable" if is_down else "ok"
         return json_response({"status": status}, 200 if status == "ok" else 503)
 

@@ -12,18 +12,18 @@ from starlette.types import Message, Receive, Scope, Send
 
 from gateway.callers import Caller
 from gateway.commands import Cursor, Name, Ref, Resolution
+from gateway.config.settings import Settings
 from gateway.dialects import native
 from gateway.doors.auth import Gate
 from gateway.doors.delivery import error_response
 from gateway.doors.endpoint import headers_of, sender_of
-from gateway.doors.outlet import Outlet
+from gateway.doors.socket_writer import SocketWriter
 from gateway.errors import BadRequest, GatewayError, TooLarge
 from gateway.events import Event
-from gateway.jsontext import checked, decode_request
 from gateway.messages import Json
 from gateway.runs.manager import Runs
 from gateway.runs.subscription import Subscription
-from gateway.settings import Settings
+from gateway.streaming.jsontext import checked, decode_request
 
 
 class _Command(Struct):
@@ -92,7 +92,7 @@ class _Socket:
         self._connection = connection
         self._headers = headers
         self._caller = caller
-        self._outlet = Outlet(send, door.settings.runs.send_timeout)
+        self._socket = SocketWriter(send, door.settings.runs.send_timeout)
         self._relays: dict[str, asyncio.Task[None]] = {}
         self._lifetime = asyncio.timeout(None)
 
@@ -187,12 +187,12 @@ class _Socket:
                 self._lifetime.reschedule(0)
 
     def _write_now(self, events: Sequence[Event]) -> bool:
-        outlet = self._outlet
-        return not outlet.flow.write_paused and outlet.write_texts(map(msgspec.json.encode, events))
+        socket = self._socket
+        return not socket.flow.write_paused and socket.write_texts(map(msgspec.json.encode, events))
 
     async def _write(self, content: object) -> None:
         message = {"type": "websocket.send", "text": msgspec.json.encode(content).decode()}
-        await self._outlet.send(message)
+        await self._socket.send(message)
 
 
 def _too_many(message: str) -> GatewayError:

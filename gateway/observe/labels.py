@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from gateway.settings import Settings
+from gateway.config.settings import Settings
 
 OTHER = "other"
 

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gateway.commands import Sender
+from gateway.config.settings import Settings
 from gateway.errors import ConfigError
-from gateway.observe.base import Trace
 from gateway.observe.labels import ModelLabels
 from gateway.observe.metrics import Metrics
 from gateway.observe.run_log import RunLog
 from gateway.observe.tally import Tally
 from gateway.observe.tracing import Tracing, find_tracing
 from gateway.observe.workers import Workers
-from gateway.runs.plan import Plan
 from gateway.runs.run import Run
-from gateway.settings import Settings
+from gateway.runs.trace import Trace
+from gateway.store.plan import Plan
 from gateway.tools.registry import Registry
 
 log = logging.getLogger("gateway")

@@ -4,13 +4,13 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from gateway.assembler import Assembler
 from gateway.commands import Sender
 from gateway.errors import Failure
 from gateway.events import Done, ToolResult, Usage
-from gateway.observe.base import Trace
 from gateway.observe.tally import Tally, code_of, outcome_of
-from gateway.runs.plan import Plan
+from gateway.runs.trace import Trace
+from gateway.store.plan import Plan
+from gateway.streaming.assembler import Assembler
 
 
 class Spans(Trace):

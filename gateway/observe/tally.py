@@ -3,14 +3,14 @@
 import time
 from time import monotonic
 
-from gateway.assembler import Assembler
 from gateway.errors import Failure
 from gateway.events import Done, ToolResult
-from gateway.observe.base import Trace
 from gateway.observe.labels import OTHER, ModelLabels
 from gateway.observe.metrics import Metrics
 from gateway.observe.run_log import Line, RunLog
-from gateway.runs.plan import Plan
+from gateway.runs.trace import Trace
+from gateway.store.plan import Plan
+from gateway.streaming.assembler import Assembler
 from gateway.tools.registry import Registry
 
 _MOST_TOKENS = 2**32

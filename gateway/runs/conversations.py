@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from gateway.errors import GatewayError, NotFound
 from gateway.messages import Json, Message
-from gateway.runs.plan import Plan
-from gateway.runs.record import Record
 from gateway.store.base import Append, Change, Delete, Equals, Expire, Set, Store, Unset, Write
+from gateway.store.plan import Plan
+from gateway.store.run_record import Record
 
 _MEDIA_CHARS = 4000
 """What an image or a file counts for: the length of its base64 says little about its cost."""

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from gateway.errors import NotFound, StoreError
 from gateway.events import Done, Event
-from gateway.runs import bookkeeping
 from gateway.runs.node import WATCH_SECONDS, Node
-from gateway.runs.record import PARKED, Record, events_in
+from gateway.store import run_changes
 from gateway.store.base import Change, Entry, Store
+from gateway.store.run_record import PARKED, Record, events_in
 
 _POLL_SECONDS = 0.05
 _PAGE = 4
@@ -86,4 +86,4 @@ class Follower:
         record = await Record.load(self._store, run)
         self._is_over = record.last is not None
         if record.node and record.node != PARKED and not attached:
-            await self._store.commit([Change(bookkeeping.poking(run, record.node, "watch"))])
+            await self._store.commit([Change(run_changes.poking(run, record.node, "watch"))])

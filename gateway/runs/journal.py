@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gateway.events import Event
-from gateway.runs.scribe import Draft
+from gateway.store.writer import Unsaved
 
 if TYPE_CHECKING:
     from gateway.runs.subscription import Subscription
@@ -25,7 +25,6 @@ class Journal:
         "_gates",
         "_resumed",
         "accepted",
-        "draft",
         "idle_reader",
         "is_known",
         "on_deserted",
@@ -33,13 +32,14 @@ class Journal:
         "seq",
         "subscribers",
         "unhurried",
+        "unsaved",
     )
 
-    def __init__(self, run: str, draft: Draft | None, on_deserted: Callable[[], None]) -> None:
+    def __init__(self, run: str, unsaved: Unsaved | None, on_deserted: Callable[[], None]) -> None:
         self.run = run
-        self.draft = draft
+        self.unsaved = unsaved
         self.on_deserted: Callable[[], None] | None = on_deserted
-        self.seq = draft.saved if draft else 0
+        self.seq = unsaved.saved if unsaved else 0
         self.accepted = self.is_known = False
         self.unhurried = True
         self.subscribers: list[Subscription] = []
@@ -56,8 +56,8 @@ class Journal:
         self.seq += 1
         event = kind(self.run, self.seq, *fields)
         self._fresh.append(event)
-        if self.draft is not None:
-            self.draft.events.append(event)
+        if self.unsaved is not None:
+            self.unsaved.events.append(event)
         return event
 
     def emit(self, kind: Callable[..., Event], *fields: Any) -> Event:
@@ -105,8 +105,8 @@ class Journal:
     def amend_last(self, event: Event) -> None:
         """Replace an event that is still held and not stored."""
         self._fresh[-1] = event
-        if self.draft and self.draft.events:
-            self.draft.events[-1] = event
+        if self.unsaved and self.unsaved.events:
+            self.unsaved.events[-1] = event
 
     def accept(self) -> None:
         """An upstream has taken the request, so a failure is no longer an HTTP error."""
@@ -121,10 +121,10 @@ class Journal:
         self.idle_reader = None
         self.resume()
         published = self.published
-        if not self.draft:
+        if not self.unsaved:
             return 0, []
-        unsaved = [event for event in self.draft.events if event.seq <= published]
-        return min(self.draft.saved, published), unsaved
+        recent = [event for event in self.unsaved.events if event.seq <= published]
+        return min(self.unsaved.saved, published), recent
 
     def detach(self, subscriber: "Subscription") -> None:
         self.subscribers.remove(subscriber)

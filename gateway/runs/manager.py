@@ -11,15 +11,15 @@ from gateway.callers import Caller
 from gateway.commands import Resolution, RunRequest, Sender
 from gateway.errors import BadRequest, GatewayError, NotFound, StoreError
 from gateway.events import Done, ToolRequest
-from gateway.runs import bookkeeping
 from gateway.runs.follower import Follower, Poller
 from gateway.runs.node import TICK, Node
-from gateway.runs.plan import Plan
-from gateway.runs.record import EXPIRED, Record, all_events
 from gateway.runs.services import Services
 from gateway.runs.starter import Starter, stopping
 from gateway.runs.subscription import Subscription
+from gateway.store import run_changes
 from gateway.store.base import Change, Delete, Equals, Set
+from gateway.store.plan import Plan
+from gateway.store.run_record import EXPIRED, Record, all_events
 
 
 class RunState(msgspec.Struct, frozen=True):
@@ -161,8 +161,8 @@ class Runs:
         """
         id, key = record.run, f"run:{record.run}"
         while record.node and field not in record.fields:
-            writes = [Set(key, field, value), *bookkeeping.poking(id, record.node, field)]
-            guards = [Equals(key, field, None), bookkeeping.held_by(id, record.node)]
+            writes = [Set(key, field, value), *run_changes.poking(id, record.node, field)]
+            guards = [Equals(key, field, None), run_changes.held_by(id, record.node)]
             if not any(await self._store.commit([Change(writes, guards, sync=True)])):
                 with suppress(StoreError):  # only sooner than the chores would
                     await self.node.look(id)

@@ -7,16 +7,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
 
-from gateway.assembler import Call
 from gateway.errors import NotFound, StoreError
-from gateway.runs import bookkeeping, quotas
-from gateway.runs.record import PARKED, Record
+from gateway.runs import quotas
 from gateway.runs.recovery import SEQ_GAP, recover
 from gateway.runs.run import Run
-from gateway.runs.scribe import Refused
 from gateway.runs.services import Services
-from gateway.store import store_name
+from gateway.store import run_changes, store_name
 from gateway.store.base import Change, Fewer, Unset
+from gateway.store.run_record import PARKED, Record
+from gateway.store.writer import Refused
+from gateway.streaming.assembler import Call
 
 log = logging.getLogger("gateway")
 
@@ -62,7 +62,7 @@ class Node:
 
     def hold(self, run: Run) -> None:
         self.runs[run.id] = run
-        if run.journal.draft:
+        if run.journal.unsaved:
             self.recorded[run.id] = run
 
     def begin(self, run: Run, unfinished: list[Call]) -> None:
@@ -72,8 +72,8 @@ class Node:
     def drop(self, run: Run) -> None:
         """One whose end is not yet stored stays findable until it is."""
         self.runs.pop(run.id, None)
-        draft = run.journal.draft
-        if draft and draft not in self._services.scribe.failed:
+        unsaved = run.journal.unsaved
+        if unsaved and unsaved not in self._services.writer.failed:
             self.recorded.pop(run.id, None)
 
     async def look(self, id: str, absent: str = PARKED) -> None:
@@ -115,24 +115,24 @@ class Node:
                 log.exception("a chore failed")
 
     async def _flush(self) -> None:
-        scribe, now = self._services.scribe, monotonic()
+        writer, now = self._services.writer, monotonic()
         self._is_watched = False
         if is_due := now >= self._flush_at:
             self._flush_at = now + _FLUSH_SECONDS - TICK
-            scribe.retry()
+            writer.retry()
         for run in list(self.recorded.values()):
-            draft = run.journal.draft
+            unsaved = run.journal.unsaved
             self._is_watched |= (is_watched := run.watched_until > now)
-            if not draft or not (is_due or is_watched or len(draft.events) > _MANY):
+            if not unsaved or not (is_due or is_watched or len(unsaved.events) > _MANY):
                 continue
             if run.id not in self.runs:
-                if not draft.writes:
+                if not unsaved.writes:
                     del self.recorded[run.id]
-            elif run.task and draft.refused:
+            elif run.task and unsaved.refused:
                 run.leave()
-            elif run.task and (draft.events or draft.writes):
-                scribe.save_soon(draft)
-                if len(draft.events) > SEQ_GAP // 10:
+            elif run.task and (unsaved.events or unsaved.writes):
+                writer.save_soon(unsaved)
+                if len(unsaved.events) > SEQ_GAP // 10:
                     run.stop("error", StoreError("too many events are waiting").failure)
 
     async def _read_inbox(self) -> None:
@@ -148,8 +148,8 @@ class Node:
 
     async def _beat(self) -> None:
         self._has_company = len(await self._store.beat()) > 1
-        if self._services.scribe.is_failing:  # a store that is full still answers a beat
-            await self._services.scribe.prove()
+        if self._services.writer.is_failing:  # a store that is full still answers a beat
+            await self._services.writer.prove()
         self.store_problem = None
 
     async def _reap(self) -> None:
@@ -169,8 +169,8 @@ class Node:
         """The store may differ on which runs are here, after a freeze or a write with no reply."""
         [listed] = await self._store.get([f"open:{self._id}"])
         for id, run in self.runs.items():
-            if id not in listed and run.task and run.journal.draft:
-                self._services.scribe.save_soon(run.journal.draft)  # refused, if the run is lost
+            if id not in listed and run.task and run.journal.unsaved:
+                self._services.writer.save_soon(run.journal.unsaved)  # refused, if the run is lost
         for id in listed.keys() - self.recorded.keys():
             await self.look(id, self._id)
 
@@ -192,7 +192,7 @@ class Node:
 
     async def _park(self, run: Run) -> None:
         """It is due at once, since an answer may be on its way to this node."""
-        writes = bookkeeping.handing_over(run.id, self._id, PARKED)
+        writes = run_changes.handing_over(run.id, self._id, PARKED)
         with suppress(StoreError, Refused):  # then another node parks it, once this one is gone
             await run.barrier([*writes, *quotas.release(run.plan.caller, run.id, 0)])
 
@@ -201,7 +201,7 @@ class Node:
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
-        await self._services.scribe.finish()
+        await self._services.writer.finish()
 
 
 def _watch(run: Run) -> None:

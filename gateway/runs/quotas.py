@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator
 
 from gateway.callers import Caller, Quota
+from gateway.config.settings import DAY
 from gateway.errors import GatewayError
-from gateway.settings import DAY
 from gateway.store.base import Add, Below, Change, Expire, Fewer, Guard, Set, Store, Unset, Write
 
 

@@ -3,18 +3,18 @@
 import time
 from contextlib import suppress
 
-from gateway import transcript
-from gateway.assembler import Call, CallIds
 from gateway.commands import Sender
 from gateway.errors import GatewayError
 from gateway.events import Event, Token, ToolRequest, ToolResult, ToolStart
 from gateway.messages import Json
-from gateway.runs import bookkeeping
-from gateway.runs.record import PARKED, Record, all_events
 from gateway.runs.run import Run
-from gateway.runs.scribe import Draft
 from gateway.runs.services import Services
+from gateway.store import run_changes
 from gateway.store.base import Add, Change, Equals
+from gateway.store.run_record import PARKED, Record, all_events
+from gateway.store.writer import Unsaved
+from gateway.streaming import history
+from gateway.streaming.assembler import Call, CallIds
 from gateway.tools.registry import Toolset
 
 SEQ_GAP = 10_000_000
@@ -27,10 +27,10 @@ async def recover(services: Services, record: Record) -> tuple[Run, list[Call]] 
     A run that waits is parked rather than held, so that the node which gets its answer runs it.
     """
     store, id, old, me = services.store, record.run, record.node or "", services.node
-    writes = bookkeeping.handing_over(id, old, me)
+    writes = run_changes.handing_over(id, old, me)
     if old != PARKED:
         writes.append(Add(f"run:{id}", "crashes", 1))
-    if any(await store.commit([Change(writes, [bookkeeping.held_by(id, old)])])):
+    if any(await store.commit([Change(writes, [run_changes.held_by(id, old)])])):
         return None
     # The old node can write no more, so only what is read from here on is final.
     events = await all_events(store, id)
@@ -39,8 +39,8 @@ async def recover(services: Services, record: Record) -> tuple[Run, list[Call]] 
     deadline = min((requests[call].deadline for call in awaited), default=0)
     if deadline > time.time():
         news = ["cancel", *(f"answer:{call}" for call in awaited)]
-        guards = [bookkeeping.held_by(id, me), *(Equals(f"run:{id}", new, None) for new in news)]
-        parking = Change(bookkeeping.handing_over(id, me, PARKED, deadline), guards)
+        guards = [run_changes.held_by(id, me), *(Equals(f"run:{id}", new, None) for new in news)]
+        parking = Change(run_changes.handing_over(id, me, PARKED, deadline), guards)
         if (await store.commit([parking]))[0] in (None, guards[0]):
             return None
     return _rebuild(services, await Record.load(store, id), events)
@@ -58,13 +58,13 @@ def _open_calls(events: list[Event]) -> dict[str, ToolRequest | ToolStart]:
 
 def _rebuild(services: Services, record: Record, events: list[Event]) -> tuple[Run, list[Call]]:
     plan, progress = record.plan(), record.progress()
-    draft = Draft(f"events:{plan.id}", events[-1].seq if events else 0)
-    draft.guards = [bookkeeping.held_by(plan.id, services.node)]
+    unsaved = Unsaved(f"events:{plan.id}", events[-1].seq if events else 0)
+    unsaved.guards = [run_changes.held_by(plan.id, services.node)]
     tools = Toolset()
     with suppress(GatewayError):  # a tool that it named is gone, so its calls will be unknown
         tools = services.registry.select(plan.request, plan.caller)
 
-    run = Run(services, plan, Sender(plan.caller, plan.door), tools, draft)
+    run = Run(services, plan, Sender(plan.caller, plan.door), tools, unsaved)
     run.progress = progress
     run.call_ids = CallIds({call["id"] for message in progress.messages for call in message.calls})
     run.journal.accepted = run.journal.is_known = True
@@ -94,5 +94,5 @@ def _rebuild(services: Services, record: Record, events: list[Event]) -> tuple[R
 def _call(entry: Json) -> Call:
     call = Call()
     call.id, call.name = entry["id"], entry["function"]["name"]
-    call.arguments = transcript.arguments_of(entry)
+    call.arguments = history.arguments_of(entry)
     return call

@@ -10,11 +10,11 @@ import hashlib
 
 import msgspec
 
-from gateway import transcript
 from gateway.errors import GatewayError
 from gateway.messages import Message, Prompt
-from gateway.runs.plan import Plan, Progress
 from gateway.store.base import Expire, Set, Store, Write
+from gateway.store.plan import Plan, Progress
+from gateway.streaming import history
 
 _decode_messages = msgspec.json.Decoder(list[Message]).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -38,7 +38,7 @@ def _essence(message: Message) -> bytes:
     """What stays the same however an SDK writes the message back."""
     chat = message.chat
     calls = [
-        (call["id"], call["function"]["name"], transcript.arguments_of(call))
+        (call["id"], call["function"]["name"], history.arguments_of(call))
         for call in message.calls
         if call.get("function")
     ]
@@ -62,7 +62,7 @@ async def restore(
     for message in messages:
         record = next(found) if message.role == "assistant" else {}
         restored += _decode_messages(*record.values()) if len(record) == 1 else [message]
-    return transcript.in_call_order(restored)
+    return history.in_call_order(restored)
 
 
 async def kept(store: Store, account: str, run: str) -> list[Message]:

@@ -10,10 +10,10 @@ import msgspec
 from gateway.commands import Resolution
 from gateway.events import Needs, ToolRequest
 from gateway.messages import Json
-from gateway.runs import bookkeeping
-from gateway.runs.record import EXPIRED, Pending, Record
-from gateway.runs.scribe import Refused
+from gateway.store import run_changes
 from gateway.store.base import Change, Equals, Set
+from gateway.store.run_record import EXPIRED, Pending, Record
+from gateway.store.writer import Refused
 
 if TYPE_CHECKING:
     from gateway.runs.run import Run
@@ -62,7 +62,7 @@ class Requests:
             await asyncio.wait([answer], timeout=deadline - time.time())
         if not answer.done():
             run, store, field = self._run, self._run.services.store, f"answer:{call}"
-            key, held = f"run:{run.id}", bookkeeping.held_by(run.id, run.services.node)
+            key, held = f"run:{run.id}", run_changes.held_by(run.id, run.services.node)
             expiry = Change([Set(key, field, EXPIRED)], [held, Equals(key, field, None)])
             if await store.commit([expiry]) == [held]:
                 raise Refused(held)

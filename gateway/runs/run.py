@@ -11,22 +11,22 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from gateway import transcript
-from gateway.assembler import Call, CallIds
 from gateway.commands import Sender
+from gateway.engine.executor import Executor
+from gateway.engine.loop import converse
 from gateway.errors import Failure, GatewayError, StoreError
 from gateway.events import Done, Reason, Token
-from gateway.loop import converse
 from gateway.messages import Message
-from gateway.observe.base import Trace
-from gateway.runs import bookkeeping
 from gateway.runs.journal import Journal
-from gateway.runs.plan import Plan, Progress
 from gateway.runs.requests import Requests
-from gateway.runs.scribe import Draft, Refused
 from gateway.runs.services import Services
+from gateway.runs.trace import Trace
+from gateway.store import run_changes
 from gateway.store.base import Set, Write
-from gateway.tools.executor import Executor
+from gateway.store.plan import Plan, Progress
+from gateway.store.writer import Refused, Unsaved
+from gateway.streaming import history
+from gateway.streaming.assembler import Call, CallIds
 from gateway.tools.registry import Toolset
 
 log = logging.getLogger("gateway")
@@ -36,10 +36,15 @@ _INTERNAL = Failure("internal_error", "The gateway failed unexpectedly; see its 
 
 
 class Run:
-    """A run with a `draft` is recorded in the store; one without exists only for its one client."""
+    """A run with `unsaved` is recorded in the store; one without exists only for its client."""
 
     def __init__(
-        self, services: Services, plan: Plan, sender: Sender, tools: Toolset, draft: Draft | None
+        self,
+        services: Services,
+        plan: Plan,
+        sender: Sender,
+        tools: Toolset,
+        unsaved: Unsaved | None,
     ) -> None:
         self.id = plan.id
         self.services = services
@@ -50,7 +55,7 @@ class Run:
         self.max_rounds = plan.request.max_rounds or services.settings.max_rounds
         self.progress = Progress()
         self.call_ids = CallIds()
-        self.journal = Journal(plan.id, draft, self.mind_subscribers)
+        self.journal = Journal(plan.id, unsaved, self.mind_subscribers)
         self.journal.unhurried = not plan.request.detach
         self.task: asyncio.Task[None] | None = None
         self.context = copy_context()
@@ -124,18 +129,18 @@ class Run:
         self.journal.add(Token, text)
 
     def checkpoint(self) -> None:
-        if draft := self.journal.draft:
-            draft.writes.append(
+        if unsaved := self.journal.unsaved:
+            unsaved.writes.append(
                 Set(f"run:{self.id}", "progress", msgspec.json.encode(self.progress))
             )
 
     async def barrier(self, writes: Sequence[Write] = ()) -> None:
         """Returns once all so far is on disk. A run that is not recorded only proves the store."""
-        if draft := self.journal.draft:
-            draft.writes += writes
-            await self.services.scribe.save(draft, sync=True)
+        if unsaved := self.journal.unsaved:
+            unsaved.writes += writes
+            await self.services.writer.save(unsaved, sync=True)
         else:
-            await self.services.scribe.prove()
+            await self.services.writer.prove()
 
     @asynccontextmanager
     async def stored_first(self) -> AsyncIterator[list[Write]]:
@@ -197,13 +202,15 @@ class Run:
         fields = (reason, progress.text, progress.usage, failure, progress.refusal or UNSET)
         done = journal.add(Done, *fields)
         assert isinstance(done, Done)
-        writes = bookkeeping.closing(self.services, self.plan, progress, done, bool(journal.draft))
+        writes = run_changes.closing(
+            self.services, self.plan, progress, done, bool(journal.unsaved)
+        )
         if writes:
-            draft = journal.draft or Draft()
-            draft.writes += writes
+            unsaved = journal.unsaved or Unsaved()
+            unsaved.writes += writes
             try:
-                await self.services.scribe.save(draft)
-            except StoreError as error:  # the writes stay in the draft, and are tried again
+                await self.services.writer.save(unsaved)
+            except StoreError as error:  # the writes stay in the unsaved, and are tried again
                 failure = replace(error.failure, after_side_effect=progress.had_side_effect)
                 done = replace(done, reason="error", error=failure)
                 journal.amend_last(done)
@@ -219,7 +226,7 @@ class Run:
         if self._executor:
             self._executor.close_open_calls()
             results = self._executor.results
-        transcript.add_results(progress.messages, results, progress.handed_over)
+        history.add_results(progress.messages, results, progress.handed_over)
         noted = sum(len(message.text) for message in progress.messages if message.role != "tool")
         if rest := progress.text[noted:].lstrip():
             progress.messages.append(Message({"role": "assistant", "content": rest}))

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from gateway.observe.base import Observer
-from gateway.redaction import Redactor
-from gateway.runs.scribe import Scribe
-from gateway.settings import Settings
+from gateway.config.redaction import Redactor
+from gateway.config.settings import Settings
+from gateway.runs.trace import Observer
 from gateway.store.base import Store
+from gateway.store.writer import StoreWriter
 from gateway.tools.registry import Registry
 from gateway.upstream.router import Router
 
@@ -18,6 +18,6 @@ class Services:
     router: Router
     registry: Registry
     store: Store
-    scribe: Scribe
+    writer: StoreWriter
     redact: Redactor
     observe: Observer

@@ -2,18 +2,19 @@
 
 import hashlib
 
-from gateway import transcript
 from gateway.callers import Caller
 from gateway.commands import RunRequest, Sender
 from gateway.errors import BadRequest, GatewayError, StoreError
 from gateway.events import Start
 from gateway.messages import Message
-from gateway.runs import bookkeeping, conversations, quotas, remembered, rights
+from gateway.runs import conversations, quotas, remembered, rights
 from gateway.runs.node import Node
-from gateway.runs.plan import Plan, new_run_id
 from gateway.runs.run import Run
-from gateway.runs.scribe import Draft, Refused
 from gateway.runs.services import Services
+from gateway.store import run_changes
+from gateway.store.plan import Plan, new_run_id
+from gateway.store.writer import Refused, Unsaved
+from gateway.streaming import history
 from gateway.tools.registry import Toolset
 
 
@@ -62,7 +63,7 @@ class Starter:
             raise BadRequest(f"`max_rounds` is at most {most} on this gateway.", "max_rounds")
         if tools and (prompt.options.get("n") or 1) > 1:
             raise BadRequest("`n` above 1 needs `server_tools: []`: tools follow one choice.", "n")
-        if request.conversation and (call := transcript.unpaired_call(prompt.messages)):
+        if request.conversation and (call := history.unpaired_call(prompt.messages)):
             raise BadRequest(f"Tool call {call!r} and its result must come together.", "messages")
 
     async def _earlier_run(self, key: str, sender: Sender) -> str | None:
@@ -90,7 +91,7 @@ class Starter:
                     raise
         if request.previous:
             earlier = await remembered.kept(store, caller.account, request.previous)
-            messages = transcript.in_call_order(earlier + messages)
+            messages = history.in_call_order(earlier + messages)
         return messages, 0
 
     async def _open(self, plan: Plan, sender: Sender, tools: Toolset) -> Run:
@@ -98,23 +99,23 @@ class Starter:
         if self._node.draining:
             raise stopping()
         is_recorded = request.interactive or request.conversation or plan.idempotency
-        draft = Draft(f"events:{plan.id}") if is_recorded else None
-        run = Run(services, plan, sender, tools, draft)
+        unsaved = Unsaved(f"events:{plan.id}") if is_recorded else None
+        run = Run(services, plan, sender, tools, unsaved)
         run.journal.add(Start, plan.model, request.ref)
         self._node.hold(run)
         try:
             if quotas.is_limited(plan.caller):
                 await quotas.admit(self._store, plan.caller, plan.id, services.node)
-            if draft:
-                opening = bookkeeping.opening(services, plan, sender.fingerprint)
-                draft.writes, draft.guards = list(opening.writes), list(opening.guards)
-                await services.scribe.save(draft)
-                draft.guards = [bookkeeping.held_by(plan.id, services.node)]
+            if unsaved:
+                opening = run_changes.opening(services, plan, sender.fingerprint)
+                unsaved.writes, unsaved.guards = list(opening.writes), list(opening.guards)
+                await services.writer.save(unsaved)
+                unsaved.guards = [run_changes.held_by(plan.id, services.node)]
         except BaseException as error:
-            if draft:
-                services.scribe.failed.pop(draft, None)
+            if unsaved:
+                services.writer.failed.pop(unsaved, None)
             self._node.drop(run)
-            services.scribe.post(quotas.release(plan.caller, plan.id, 0))
+            services.writer.post(quotas.release(plan.caller, plan.id, 0))
             if isinstance(error, Refused) and request.conversation:
                 raise conversations.busy(request.conversation) from None
             if isinstance(error, Refused):  # shown only if that one fails before it can be joined

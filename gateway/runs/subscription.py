@@ -49,8 +49,8 @@ class Subscription:
         self._live_after: float = math.inf
         self._backlog: list[Event] = []
         if journal:
-            self._live_after, unsaved = journal.attach(self)
-            self._backlog = [event for event in unsaved if event.seq > after]
+            self._live_after, recent = journal.attach(self)
+            self._backlog = [event for event in recent if event.seq > after]
 
     @property
     def accepted(self) -> bool:
@@ -93,7 +93,7 @@ class Subscription:
         """Returns how many upstream bytes this reader is behind."""
         self._backlog += batch
         self._lag += size
-        if self._lag > 2 * MAX_LAG_BYTES and self._journal and self._journal.draft:
+        if self._lag > 2 * MAX_LAG_BYTES and self._journal and self._journal.unsaved:
             self._backlog, self._live_after = [], batch[-1].seq  # it will catch up from the store
         self.wake()
         return self._lag

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import platformdirs
 
+from gateway.config.redaction import public_url
+from gateway.config.settings import Settings
 from gateway.errors import ConfigError
-from gateway.redaction import public_url
-from gateway.settings import Settings
 from gateway.store.base import Store
 from gateway.store.sqlite import SqliteStore
 

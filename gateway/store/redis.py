@@ -11,8 +11,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
+from gateway.config.redaction import public_url
 from gateway.errors import ConfigError, StoreError
-from gateway.redaction import public_url
 from gateway.store.base import (
     FORMAT,
     Add,

@@ -1,0 +1,1 @@
+"""Where tools come from. To the engine they all look the same."""

@@ -6,12 +6,12 @@ from urllib.parse import parse_qs, quote, urlencode, urlsplit
 
 import msgspec
 
+from gateway.config.tool_settings import HttpToolSettings
 from gateway.errors import ConfigError
 from gateway.messages import NO_PARAMETERS
 from gateway.tools.base import Tool, ToolContext, ToolError
 from gateway.tools.names import check_name
 from gateway.tools.registry import Schema
-from gateway.tools.settings import HttpToolSettings
 from gateway.tools.web import Web
 
 

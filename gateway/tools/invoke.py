@@ -4,8 +4,8 @@ import asyncio
 import logging
 import traceback
 
+from gateway.config.redaction import Redactor
 from gateway.messages import Json
-from gateway.redaction import Redactor
 from gateway.tools.base import Tool, ToolContext, ToolError
 
 log = logging.getLogger("gateway")

@@ -3,8 +3,8 @@
 import shutil
 import subprocess
 
+from gateway.config.tool_settings import ShellSettings
 from gateway.errors import ConfigError
-from gateway.tools.settings import ShellSettings
 
 FOLDER = "/workspace"
 _MAX_PROCESSES = 256

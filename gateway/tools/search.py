@@ -7,10 +7,10 @@ from typing import Annotated
 from msgspec import Struct, field
 from pydantic import Field
 
+from gateway.config.tool_settings import SearchService, SearchSettings
 from gateway.errors import ConfigError
 from gateway.tools.base import Tool, ToolError
 from gateway.tools.function import tool
-from gateway.tools.settings import SearchService, SearchSettings
 from gateway.tools.web import Web
 
 HOW_TO_CHOOSE = "set TAVILY_API_KEY, BRAVE_API_KEY or SEARXNG_URL"

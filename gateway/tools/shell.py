@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 
 import anyio
 
+from gateway.config.tool_settings import ShellSettings
 from gateway.errors import ConfigError
 from gateway.tools.base import Tool, ToolContext, ToolError
 from gateway.tools.function import tool
 from gateway.tools.sandbox import sandbox_command
-from gateway.tools.settings import ShellSettings
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _MAX_FILE_BLOCKS = 2**30 // 512

@@ -6,15 +6,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gateway.config.mcp_json import read_servers
+from gateway.config.tool_settings import McpSettings, ToolSettings
 from gateway.errors import ConfigError
 from gateway.tools.base import Tool, ToolSource
 from gateway.tools.function import as_tool
 from gateway.tools.http import http_tool
-from gateway.tools.mcp.desktop import read_servers
 from gateway.tools.modules import load_tools
 from gateway.tools.names import Names
 from gateway.tools.search import HOW_TO_CHOOSE, chosen_backend, search_tool
-from gateway.tools.settings import McpSettings, ToolSettings
 from gateway.tools.shell import shell_tool
 from gateway.tools.weather import weather_tool
 from gateway.tools.web import Web

@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
+from gateway.config.tool_settings import WeatherSettings
 from gateway.tools.base import Tool, ToolError
 from gateway.tools.function import tool
-from gateway.tools.settings import WeatherSettings
 from gateway.tools.web import Web
 
 T = TypeVar("T")

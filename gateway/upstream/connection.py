@@ -10,12 +10,12 @@ import httpx
 from httpx_aiohttp import AiohttpTransport
 from msgspec.structs import replace
 
+from gateway.config.headers import fits_header
+from gateway.config.redaction import public_url
+from gateway.config.settings import UpstreamSettings
 from gateway.dialects import UPSTREAMS
 from gateway.dialects.base import reported_error
 from gateway.errors import UpstreamError
-from gateway.headers import fits_header
-from gateway.redaction import public_url
-from gateway.settings import UpstreamSettings
 from gateway.version import USER_AGENT
 
 NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, OSError)

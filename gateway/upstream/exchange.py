@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from gateway.dialects.base import Question, Reader
+from gateway.dialects.base import ModelCall, Reader
 from gateway.errors import UpstreamError
-from gateway.sse import SseParser
+from gateway.streaming.sse import SseParser
 from gateway.upstream.connection import NETWORK_ERRORS, Connection, broken_off
-from gateway.upstream.tap import pour
+from gateway.upstream.socket_reader import pour
 
 if TYPE_CHECKING:
     from gateway.runs.run import Run
@@ -47,7 +47,7 @@ class Exchange:
         self._deadline = asyncio.timeout(None)
         self._idle_ticks: float = 0
 
-    async def carry_out(self, connection: Connection, question: Question) -> None:
+    async def carry_out(self, connection: Connection, question: ModelCall) -> None:
         """Returns once the reply has ended cleanly, and raises `UpstreamError` otherwise."""
         dialect, prompt, reader = connection.dialect, question.prompt, self._reader
         self._patience = connection.settings.timeout * (1 if question.stream else 2)

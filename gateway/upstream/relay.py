@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from gateway.commands import Name
+from gateway.config.settings import Settings
 from gateway.errors import UpstreamError
 from gateway.messages import Json
-from gateway.settings import Settings
 from gateway.upstream.connection import Connection
 from gateway.upstream.router import Attempts, Router, Target
 

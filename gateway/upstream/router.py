@@ -11,9 +11,9 @@ from typing import NamedTuple
 import httpx
 from msgspec.structs import replace
 
+from gateway.config.redaction import Redactor
+from gateway.config.settings import Settings
 from gateway.errors import GatewayError, UpstreamError
-from gateway.redaction import Redactor
-from gateway.settings import Settings
 from gateway.upstream.connection import Connection
 
 log = logging.getLogger("gateway")

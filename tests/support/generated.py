@@ -5,9 +5,9 @@ import json
 import msgspec
 from msgspec import inspect
 
-from gateway.config import bare_type
+from gateway.config.load import bare_type
+from gateway.config.settings import Settings
 from gateway.doors import openapi
-from gateway.settings import Settings
 from tests.support.servers import ROOT
 
 MARK = "<!-- Generated from the schema by `make docs`, from here to the end. -->\n"

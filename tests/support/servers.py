@@ -99,7 +99,7 @@ async def frames_of(socket):
 async def stray_tasks(gateway):
     """What an in-process gateway is still doing, besides its chores, once it should be idle."""
     await gateway.http.get("/healthz")
-    await gateway.app.services.scribe.finish()
+    await gateway.app.services.writer.finish()
     running = (task.get_coro().cr_code for task in asyncio.all_tasks())
     ours = (c.co_qualname for c in running if c.co_filename.startswith(str(ROOT / "gateway")))
     strays = [name for name in ours if name not in ("Node._every", "Poller._poll")]

@@ -10,8 +10,8 @@ import pytest
 from aiohttp import web
 
 from gateway.callers import Caller
+from gateway.config.tool_settings import McpSettings, ToolSettings
 from gateway.tools.base import ToolContext
-from gateway.tools.settings import McpSettings, ToolSettings
 from gateway.tools.sources import build_sources
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.config.mcp_json import read_servers
+from gateway.config.tool_settings import McpSettings, ToolSettings
 from gateway.errors import ConfigError
-from gateway.tools.mcp.desktop import read_servers
 from gateway.tools.names import Names, is_legal
-from gateway.tools.settings import McpSettings, ToolSettings
 from gateway.tools.sources import off_notes
 from tests.tools.driver import build
 

@@ -8,8 +8,8 @@ from gateway.commands import Name, Resolution
 from gateway.dialects.ag_ui.writer import AgUiWriter
 from gateway.dialects.front_end.turn import ClientTool, Options, Step, Turn, attachment, said
 from gateway.errors import BadRequest
-from gateway.jsontext import checked
 from gateway.messages import Json, Message
+from gateway.streaming.jsontext import checked
 
 
 class _Source(Struct, gc=False, rename="camel"):

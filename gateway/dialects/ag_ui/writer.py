@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from msgspec.json import encode
 
-from gateway import jsontext
 from gateway.dialects.front_end.writer import FrontEndWriter, ShownCall
 from gateway.events import Done
 from gateway.messages import Json
+from gateway.streaming import jsontext
 
 _VERDICT = {
     "type": "object",

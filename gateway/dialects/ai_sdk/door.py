@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from gateway.commands import Name, Resolution
 from gateway.dialects.ai_sdk.writer import UiMessageWriter
 from gateway.dialects.front_end.turn import ClientTool, Options, Step, Turn, attachment, said
-from gateway.jsontext import checked
 from gateway.messages import Json, Message
+from gateway.streaming.jsontext import checked
 
 
 class _Approval(Struct, gc=False):

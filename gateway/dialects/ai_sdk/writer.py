@@ -3,11 +3,11 @@
 from contextlib import suppress
 from functools import partial
 
-from gateway import jsontext
 from gateway.commands import Resolution
 from gateway.dialects.front_end.writer import FrontEndWriter, ShownCall
 from gateway.events import Done
 from gateway.messages import Json
+from gateway.streaming import jsontext
 
 _FINISH_REASONS = {"content_filter": "content-filter", "max_rounds": "length"}
 

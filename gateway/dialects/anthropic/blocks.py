@@ -1,8 +1,8 @@
 """What the reader and the writer both know of a message: its blocks and why it stopped."""
 
-from gateway import transcript
-from gateway.assembler import Finish
 from gateway.messages import Json
+from gateway.streaming import history
+from gateway.streaming.assembler import Finish
 
 NAME = "anthropic"
 
@@ -41,7 +41,5 @@ class Block:
         if self.type in ("text", "thinking"):
             return self.fields | {self.type: text}
         if text:
-            return self.fields | {
-                "input": transcript.arguments_of({"function": {"arguments": text}})
-            }
+            return self.fields | {"input": history.arguments_of({"function": {"arguments": text}})}
         return self.fields

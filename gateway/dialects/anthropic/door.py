@@ -7,17 +7,17 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from gateway.commands import RunRequest
-from gateway.dialects import crossing
+from gateway.config.headers import fits_header
+from gateway.dialects import translation
 from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.anthropic.history import instructions_of, messages_of
 from gateway.dialects.anthropic.writer import MessageWriter
 from gateway.dialects.base import Collector, Writer
+from gateway.dialects.block_writer import BlockCollector
 from gateway.dialects.drop_in import drop_in_request
-from gateway.dialects.sectioned import SectionCollector
 from gateway.errors import BadRequest
-from gateway.headers import fits_header
-from gateway.jsontext import checked
 from gateway.messages import Json, Message, Prompt, present
+from gateway.streaming.jsontext import checked
 
 _HARMLESS = ("speed", "diagnostics", "context_management")
 _CHOICES = {"auto": "auto", "none": "none", "any": "required"}
@@ -88,7 +88,7 @@ def parse(body: Json, headers: Mapping[str, str]) -> tuple[RunRequest, Writer | 
     prompt_of = partial(_prompt_of, fields, headers.get("anthropic-beta"))
     request = drop_in_request(body, headers, prompt_of, stream=bool(fields.stream))
     writer = MessageWriter(show_thinking=not fields.thinking or fields.thinking.type != "disabled")
-    return request, writer if fields.stream else SectionCollector(writer)
+    return request, writer if fields.stream else BlockCollector(writer)
 
 
 def _prompt_of(fields: _Request, beta: str | None, body: Json) -> Prompt:
@@ -119,9 +119,11 @@ def _opaque(fields: _Request, body: Json, last: Message) -> str | None:
             return f"tools.{tool.type[:100]}"
     if last.role == "assistant":  # other models would start anew instead of going on with it
         return "assistant prefill"
-    if name := crossing.stray_field(body.get("output_config") or {}, _Output.__struct_fields__):
+    if name := translation.stray_field(body.get("output_config") or {}, _Output.__struct_fields__):
         return f"output_config.{name}"
-    return crossing.stray_field(body, _Request.__struct_fields__, crossing.BOOKKEEPING, _HARMLESS)
+    return translation.stray_field(
+        body, _Request.__struct_fields__, translation.ACCOUNTING, _HARMLESS
+    )
 
 
 def _function(tool: _Tool) -> Json:

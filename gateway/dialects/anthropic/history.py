@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.json import encode
 
 from gateway.dialects.anthropic.blocks import NAME
-from gateway.dialects.crossing import (
+from gateway.dialects.translation import (
     Typed,
     checked_at,
     common_message,
@@ -15,7 +15,7 @@ from gateway.dialects.crossing import (
 )
 from gateway.errors import BadRequest
 from gateway.messages import Json, Message
-from gateway.transcript import function_call
+from gateway.streaming.history import function_call
 
 
 class _Turn(Struct, gc=False):

@@ -6,12 +6,12 @@ import msgspec
 from msgspec import Struct, convert
 from msgspec.json import encode
 
-from gateway import transcript
-from gateway.assembler import Assembler, Call
 from gateway.dialects.anthropic import usage
 from gateway.dialects.anthropic.blocks import FINISHES, NAME, STREAMED, Block
 from gateway.dialects.base import Reader, reported_error
 from gateway.messages import Json, Prompt, present
+from gateway.streaming import history
+from gateway.streaming.assembler import Assembler, Call
 
 
 class _PlainDelta(Struct, gc=False, forbid_unknown_fields=True):
@@ -178,9 +178,9 @@ class MessageReader(Reader):
         content = []
         for block in self._blocks:
             if call := self._calls.get(block):
-                entry = transcript.call_entry(call)
+                entry = history.call_entry(call)
                 settled = {"id": call.id, "name": entry["function"]["name"]}
-                content.append(block.fields | settled | {"input": transcript.arguments_of(entry)})
+                content.append(block.fields | settled | {"input": history.arguments_of(entry)})
             elif block.type != "tool_use":
                 content.append(block.whole())
         if len(self._calls) != len(self.reply.calls):  # a call without a block of its own

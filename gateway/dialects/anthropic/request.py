@@ -1,12 +1,12 @@
 """A question as a Messages request."""
 
-from gateway import transcript
-from gateway.dialects import crossing
+from gateway.dialects import translation
 from gateway.dialects.anthropic.blocks import NAME
-from gateway.dialects.base import Question
-from gateway.dialects.crossing import Options, Part, text_part
+from gateway.dialects.base import ModelCall
+from gateway.dialects.translation import Options, Part, text_part
 from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
-from gateway.transcript import inexpressible
+from gateway.streaming import history
+from gateway.streaming.history import inexpressible
 
 _PASSED_ON = ("top_k", "thinking", "output_config", "cache_control")
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
@@ -26,34 +26,34 @@ def tool(function: Json) -> Json:
     )
 
 
-def request(question: Question) -> Json:
-    prompt = question.prompt
+def request(asked: ModelCall) -> Json:
+    prompt = asked.prompt
     fields = prompt.native if prompt.dialect == NAME else None
-    body: Json = {"max_tokens": question.upstream.max_tokens}
-    body |= (_translated(prompt) if fields is None else fields) | _history(question)
-    body["model"] = question.model
+    body: Json = {"max_tokens": asked.upstream.max_tokens}
+    body |= (_translated(prompt) if fields is None else fields) | _history(asked)
+    body["model"] = asked.model
 
-    if question.server_tools:
-        body["tools"] = [question.server_tools, *body.get("tools", ())]
+    if asked.server_tools:
+        body["tools"] = [asked.server_tools, *body.get("tools", ())]
     if choice := body.get("tool_choice"):
         forced = choice["type"] in ("any", "tool")
-        if forced and not question.first_round:
+        if forced and not asked.first_round:
             rest = present(disable_parallel_tool_use=choice.get("disable_parallel_tool_use"))
             body["tool_choice"] = {"type": "auto"} | rest
         elif not (forced or body.get("tools")):  # the client may have counted on the gateway's
             del body["tool_choice"]
     if body.get("thinking", {}).get("type") == "enabled" and _began_unthinking(body["messages"]):
         del body["thinking"]
-    if question.stream:
+    if asked.stream:
         body["stream"] = True
     return body
 
 
 def _translated(prompt: Prompt) -> Json:
     given = prompt.options
-    options = crossing.options_for(NAME, prompt, (*_PASSED_ON, "stop"))
+    options = translation.options_for(NAME, prompt, (*_PASSED_ON, "stop"))
     thinking, output = (
-        crossing.checked_at(name, given.get(name) or {}, Json)
+        translation.checked_at(name, given.get(name) or {}, Json)
         for name in ("thinking", "output_config")
     )
     if effort := options.reasoning_effort:
@@ -75,7 +75,7 @@ def _translated(prompt: Prompt) -> Json:
         output_config=output or None,
         cache_control=given.get("cache_control"),
         metadata={"user_id": user} if user else None,
-        tools=[tool(function) for function in crossing.functions_for(NAME, prompt)] or None,
+        tools=[tool(function) for function in translation.functions_for(NAME, prompt)] or None,
         tool_choice=_tool_choice(options),
     )
 
@@ -93,12 +93,12 @@ def _tool_choice(options: Options) -> Json | None:
     return choice if options.tool_choice else None
 
 
-def _history(question: Question) -> Json:
+def _history(asked: ModelCall) -> Json:
     system: list[Json] = []
     turns: list[Json] = []
-    instructions = set(map(id, question.prompt.instructions))
+    instructions = set(map(id, asked.prompt.instructions))
     after_result = False
-    for message in question.messages:
+    for message in asked.messages:
         entry = message.native[0] if message.native else _entry(message)
         if message.is_system and (not message.native or id(message) in instructions):
             system += _as_blocks(entry["content"])
@@ -143,7 +143,7 @@ def _began_unthinking(turns: list[Json]) -> bool:
 
 
 def _entry(message: Message) -> Json:
-    chat, parts = message.chat, crossing.parts_for(NAME, message)
+    chat, parts = message.chat, translation.parts_for(NAME, message)
     blocks = [
         _block(part) | present(cache_control=part.cache_control)
         for part in parts
@@ -162,7 +162,7 @@ def _entry(message: Message) -> Json:
         blocks = [result]
     for call in message.calls:
         use = {"type": "tool_use", "id": call["id"], "name": call["function"]["name"]}
-        blocks.append(use | {"input": transcript.arguments_of(call)})
+        blocks.append(use | {"input": history.arguments_of(call)})
     if blocks and chat.get("cache_control"):
         blocks[-1]["cache_control"] = chat["cache_control"]
     elif is_plain and message.role == "user":

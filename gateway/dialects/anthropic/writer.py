@@ -5,7 +5,7 @@ from msgspec.json import decode, encode
 from gateway.dialects.anthropic import usage
 from gateway.dialects.anthropic.blocks import FINISHES, NAME, Block
 from gateway.dialects.base import failure_of
-from gateway.dialects.sectioned import SectionWriter
+from gateway.dialects.block_writer import BlockWriter
 from gateway.errors import Failure
 from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
 from gateway.messages import Json, present
@@ -36,7 +36,7 @@ def error_body(failure: Failure) -> Json:
     return {"type": "error", "error": error}
 
 
-class MessageWriter(SectionWriter):
+class MessageWriter(BlockWriter):
     """One block is open at a time. A `Token` or `Reasoning` goes into it, whoever opened it."""
 
     heartbeat = b'event: ping\ndata: {"type":"ping"}\n\n'

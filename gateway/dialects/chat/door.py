@@ -10,8 +10,8 @@ from gateway.commands import RunRequest
 from gateway.dialects.base import Collector, Writer
 from gateway.dialects.chat.writer import ChunkWriter, CompletionCollector
 from gateway.dialects.drop_in import drop_in_request
-from gateway.jsontext import checked
 from gateway.messages import Json, Message, Prompt
+from gateway.streaming.jsontext import checked
 
 
 class _Part(Struct, gc=False):

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from gateway import transcript
-from gateway.assembler import Assembler, Finish
 from gateway.dialects.base import Reader, reported_error, text_of
 from gateway.dialects.chat.merging import finalised, merge
 from gateway.messages import Json, Prompt
+from gateway.streaming import history
+from gateway.streaming.assembler import Assembler, Finish
 
 
 class _PlainFunction(Struct, gc=False):
@@ -226,7 +226,7 @@ class ChatReader(Reader):
         reply = self.reply
         if not (self._echo or self._reasoning_field or any(call.extra for call in reply.calls)):
             return None
-        entry = transcript.reply_entry(reply) | finalised(self._echo)
+        entry = history.reply_entry(reply) | finalised(self._echo)
         if self._reasoning_field == "content":
             thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reply.reasoning}]}
             entry["content"] = [thinking, {"type": "text", "text": reply.text}][

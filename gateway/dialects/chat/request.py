@@ -2,34 +2,34 @@
 
 from itertools import pairwise
 
-from gateway.dialects.base import Question
+from gateway.config.settings import UpstreamSettings
+from gateway.dialects.base import ModelCall
 from gateway.messages import Json, Message
-from gateway.settings import UpstreamSettings
 
 
-def request(question: Question) -> Json:
-    prompt, upstream = question.prompt, question.upstream
-    messages = [m.native[0] if m.native else m.chat for m in question.messages]
+def request(asked: ModelCall) -> Json:
+    prompt, upstream = asked.prompt, asked.upstream
+    messages = [m.native[0] if m.native else m.chat for m in asked.messages]
     if upstream.assistant_fields or upstream.call_fields:
-        messages = [_completed(message, upstream) for message in question.messages]
+        messages = [_completed(message, upstream) for message in asked.messages]
     if prompt.dialect != "chat":
         messages = _with_media_after_results(messages)
-    body = {**prompt.options, "model": question.model, "messages": messages}
+    body = {**prompt.options, "model": asked.model, "messages": messages}
 
-    if question.server_tools:
-        body["tools"] = [question.server_tools, *prompt.tools]
+    if asked.server_tools:
+        body["tools"] = [asked.server_tools, *prompt.tools]
         choice = body.get("tool_choice")
-        body["tool_choice"] = choice if choice and question.first_round else _unforced(choice)
+        body["tool_choice"] = choice if choice and asked.first_round else _unforced(choice)
     elif prompt.tools:
         body["tools"] = prompt.tools
-        if "tool_choice" in body and not question.first_round:
+        if "tool_choice" in body and not asked.first_round:
             body["tool_choice"] = _unforced(body["tool_choice"])
     else:  # these are refused without tools, and the client may have counted on the gateway's
         body.pop("parallel_tool_calls", None)
         if body.get("tool_choice") in ("auto", "none"):
             del body["tool_choice"]
 
-    if question.stream:
+    if asked.stream:
         body["stream"] = True
         if upstream.stream_usage:
             body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}

@@ -7,14 +7,14 @@ from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import asdict, replace
 
-from gateway import transcript
-from gateway.assembler import Call
 from gateway.callers import Positive
 from gateway.commands import Name, Resolution, RunRequest
 from gateway.dialects.drop_in import GatewayFields, drop_in_request
 from gateway.dialects.front_end.writer import FrontEndWriter, split_id
 from gateway.errors import BadRequest
 from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
+from gateway.streaming import history
+from gateway.streaming.assembler import Call
 
 _NO_RESULT = "Error: The user moved on before this call had a result."
 
@@ -104,9 +104,9 @@ def _whole(steps: list[Step]) -> list[Message]:
         for shown_id, name, arguments in step.calls:
             call = Call()
             call.id, call.name = split_id(shown_id)[1], name
-            call.arguments = transcript.arguments_of({"function": {"arguments": arguments}})
+            call.arguments = history.arguments_of({"function": {"arguments": arguments}})
             call.text = encode(call.arguments).decode()
-            entry.setdefault("tool_calls", []).append(transcript.call_entry(call))
+            entry.setdefault("tool_calls", []).append(history.call_entry(call))
             content, is_error = step.results.get(shown_id, (_NO_RESULT, True))
             result = {"role": "tool", "tool_call_id": call.id, "content": content}
             messages.append(Message(result, is_error=is_error))

@@ -20,8 +20,8 @@ from gateway.events import (
     ToolStart,
 )
 from gateway.messages import Json, present
-from gateway.sse import frame
-from gateway.transcript import NOT_RUN
+from gateway.streaming.history import NOT_RUN
+from gateway.streaming.sse import frame
 
 _SUPERSEDED = "Error: The model changed the arguments, and this call was dropped."
 

@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from gateway.callers import Positive
 from gateway.commands import RunRequest
-from gateway.dialects import crossing
+from gateway.dialects import translation
 from gateway.dialects.base import Collector, Writer
+from gateway.dialects.block_writer import BlockCollector
 from gateway.dialects.drop_in import drop_in_request
 from gateway.dialects.responses.history import messages_of
 from gateway.dialects.responses.items import NAME, run_of
 from gateway.dialects.responses.writer import ResponseWriter
-from gateway.dialects.sectioned import SectionCollector
 from gateway.errors import BadRequest
-from gateway.jsontext import checked
 from gateway.messages import Json, Message, Prompt, present
+from gateway.streaming.jsontext import checked
 
 _HARMLESS = ("truncation", "max_tool_calls", "client_metadata", "background")
 _SUMMARIES = ("summary", "generate_summary")
@@ -99,7 +99,7 @@ def parse(body: Json, headers: Mapping[str, str]) -> tuple[RunRequest, Writer | 
     previous = run_of(fields.previous_response_id) if fields.previous_response_id else None
     request = replace(request, keep=fields.store is not False, previous=previous)
     writer = ResponseWriter(_ECHOED | present(**{name: body.get(name) for name in _ECHOED}))
-    return request, writer if fields.stream else SectionCollector(writer)
+    return request, writer if fields.stream else BlockCollector(writer)
 
 
 def _prompt_of(fields: _Request, body: Json) -> Prompt:
@@ -130,9 +130,11 @@ def _opaque(fields: _Request, body: Json) -> str | None:
         return "include"
     for holder, shape in (("text", _Text), ("reasoning", _Reasoning)):
         given = body.get(holder) or {}
-        if name := crossing.stray_field(given, shape.__struct_fields__, _SUMMARIES):
+        if name := translation.stray_field(given, shape.__struct_fields__, _SUMMARIES):
             return f"{holder}.{name}"
-    return crossing.stray_field(body, _Request.__struct_fields__, crossing.BOOKKEEPING, _HARMLESS)
+    return translation.stray_field(
+        body, _Request.__struct_fields__, translation.ACCOUNTING, _HARMLESS
+    )
 
 
 def _functions(tools: list[_Tool] | None) -> Iterator[Json]:
@@ -168,6 +170,6 @@ def _options(fields: _Request) -> Json:
 
 
 def _response_format(shape: Json) -> Json:
-    kind = crossing.checked_at("text.format", shape, crossing.Typed).type
+    kind = translation.checked_at("text.format", shape, translation.Typed).type
     rest = {name: value for name, value in shape.items() if name != "type"}
     return {"type": kind, "json_schema": rest} if kind == "json_schema" else {"type": kind}

@@ -5,16 +5,16 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from gateway.dialects.crossing import (
+from gateway.dialects.responses.items import NAME, is_own_id
+from gateway.dialects.translation import (
     Typed,
     checked_at,
     common_message,
     opaque_part,
     text_part,
 )
-from gateway.dialects.responses.items import NAME, is_own_id
 from gateway.messages import Json, Message, present
-from gateway.transcript import function_call
+from gateway.streaming.history import function_call
 
 
 class _Head(Struct, gc=False):

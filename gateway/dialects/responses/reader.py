@@ -11,12 +11,12 @@ import msgspec
 from msgspec import Struct, convert
 from msgspec.json import encode
 
-from gateway import transcript
-from gateway.assembler import Assembler, Call
 from gateway.dialects.base import Reader, reported_error, text_of
 from gateway.dialects.responses import usage
 from gateway.dialects.responses.items import NAME, PROSE, PROSE_OF_DELTA, REFUSAL, TEXT, Prose
 from gateway.messages import Json, Prompt
+from gateway.streaming import history
+from gateway.streaming.assembler import Assembler, Call
 
 
 class _Event(Struct, gc=False):
@@ -180,7 +180,7 @@ class ResponseReader(Reader):
             item.call = self.reply.add_call(item, fragment=fragment)
 
     def _complete_arguments(self, item: _Item | None, raw: Json) -> None:
-        sent = item.call.draft.joined() if item and item.call else ""
+        sent = item.call.written.joined() if item and item.call else ""
         whole = raw.get("arguments") or ""
         if rest := (whole if isinstance(whole, str) else encode(whole).decode()).removeprefix(sent):
             self._add_arguments(item, rest)
@@ -250,7 +250,7 @@ class ResponseReader(Reader):
         items = []
         for item in self._items:
             if item.call:
-                function = transcript.call_entry(item.call)["function"]
+                function = history.call_entry(item.call)["function"]
                 items.append(item.fields | {"call_id": item.call.id} | function)
             elif item.fields["type"] == "message" and not item.is_done:
                 return None

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from gateway.dialects import crossing
-from gateway.dialects.base import Question
-from gateway.dialects.crossing import Options, Part
+from gateway.dialects import translation
+from gateway.dialects.base import ModelCall
 from gateway.dialects.responses.items import NAME
+from gateway.dialects.translation import Options, Part
 from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
-from gateway.transcript import inexpressible
+from gateway.streaming.history import inexpressible
 
 _PASSED_ON = (
     *("metadata", "store", "service_tier", "safety_identifier", "truncation", "moderation"),
@@ -29,10 +29,10 @@ def tool(function: Json) -> Json:
     )
 
 
-def request(question: Question) -> Json:
-    prompt, messages = question.prompt, question.messages
+def request(asked: ModelCall) -> Json:
+    prompt, messages = asked.prompt, asked.messages
     fields = prompt.native if prompt.dialect == NAME else None
-    body = (_translated(prompt) if fields is None else fields) | {"model": question.model}
+    body = (_translated(prompt) if fields is None else fields) | {"model": asked.model}
     if fields is not None:
         leading = list(takewhile(lambda m: m.is_system and not m.native, messages))
         messages = messages[len(leading) :]
@@ -42,16 +42,16 @@ def request(question: Question) -> Json:
     if _ENCRYPTED not in (included := body.get("include", ())):
         body["include"] = [*included, _ENCRYPTED]
 
-    if question.server_tools:
-        body["tools"] = [question.server_tools, *body.get("tools", ())]
+    if asked.server_tools:
+        body["tools"] = [asked.server_tools, *body.get("tools", ())]
     choice: Any = body.get("tool_choice")
     if not body.get("tools"):  # the client may have counted on the gateway's
         if choice in ("auto", "none"):
             del body["tool_choice"]
-    elif choice and choice != "none" and not question.first_round:
+    elif choice and choice != "none" and not asked.first_round:
         is_limit = isinstance(choice, dict) and choice["type"] == "allowed_tools"
         body["tool_choice"] = choice | {"mode": "auto"} if is_limit else "auto"
-    if question.stream:
+    if asked.stream:
         body["stream"] = True
     else:
         body.pop("stream_options", None)
@@ -60,8 +60,8 @@ def request(question: Question) -> Json:
 
 def _translated(prompt: Prompt) -> Json:
     given = prompt.options
-    options = crossing.options_for(NAME, prompt, (*_PASSED_ON, "verbosity", "reasoning"))
-    reasoning = crossing.checked_at("reasoning", given.get("reasoning") or {}, Json)
+    options = translation.options_for(NAME, prompt, (*_PASSED_ON, "verbosity", "reasoning"))
+    reasoning = translation.checked_at("reasoning", given.get("reasoning") or {}, Json)
     shape = options.response_format
     text = present(
         format=shape and shape.json_schema | {"type": shape.type}, verbosity=given.get("verbosity")
@@ -74,7 +74,7 @@ def _translated(prompt: Prompt) -> Json:
         user=options.user,
         text=text or None,
         reasoning=present(effort=options.reasoning_effort) | reasoning or None,
-        tools=[tool(function) for function in crossing.functions_for(NAME, prompt)] or None,
+        tools=[tool(function) for function in translation.functions_for(NAME, prompt)] or None,
         tool_choice=_tool_choice(options),
         parallel_tool_calls=options.parallel_tool_calls,
     )
@@ -117,7 +117,7 @@ def _is_mere_reference(item: Json) -> bool:
 
 
 def _content(message: Message) -> str | list[Json]:
-    parts = [_part(part) for part in crossing.parts_for(NAME, message)]
+    parts = [_part(part) for part in translation.parts_for(NAME, message)]
     if message.role != "assistant" and (len(parts) > 1 or any(len(p) > 2 for p in parts)):
         return parts
     if all(part["type"] == "input_text" for part in parts):

@@ -4,8 +4,8 @@ import time
 
 from msgspec.json import decode, encode
 
-from gateway import sse
 from gateway.dialects.base import failure_of
+from gateway.dialects.block_writer import BlockWriter
 from gateway.dialects.chat.writer import error_body
 from gateway.dialects.responses import usage
 from gateway.dialects.responses.items import (
@@ -19,9 +19,9 @@ from gateway.dialects.responses.items import (
     item_id,
     response_id,
 )
-from gateway.dialects.sectioned import SectionWriter
 from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
 from gateway.messages import Json
+from gateway.streaming import sse
 
 _EMPTY: dict[str, Json] = {
     "message": {"role": "assistant", "status": "in_progress"},
@@ -58,7 +58,7 @@ class _Item:
         return event | ({"logprobs": []} if self.prose is TEXT else {}) | fields
 
 
-class ResponseWriter(SectionWriter):
+class ResponseWriter(BlockWriter):
     """Open items go by the label that their reader gave them; the writer's own has none.
 
     A `Token` or `Reasoning` goes into the part that was begun last, whoever began it.

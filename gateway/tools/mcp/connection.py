@@ -10,8 +10,8 @@ import httpx2
 from mcp import Client, MCPError, types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 
+from gateway.config.tool_settings import McpSettings
 from gateway.tools.mcp.transport import Refused, open_transport
-from gateway.tools.settings import McpSettings
 from gateway.version import __version__
 
 logger = logging.getLogger(__name__)

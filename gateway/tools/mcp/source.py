@@ -10,13 +10,13 @@ import httpx2
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
+from gateway.config.tool_settings import McpSettings
 from gateway.messages import NO_PARAMETERS
 from gateway.tools.base import Tool, ToolContext, ToolError
 from gateway.tools.mcp.connection import Connection
 from gateway.tools.mcp.results import result_text
 from gateway.tools.mcp.transport import Refused
 from gateway.tools.names import Names
-from gateway.tools.settings import McpSettings
 
 
 class McpSource:

@@ -12,7 +12,7 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from gateway.tools.settings import McpSettings
+from gateway.config.tool_settings import McpSettings
 
 Streams = tuple[Any, Any]
 

@@ -1,0 +1,167 @@
+"""The one schema of the configuration."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta, field
+
+from gateway.callers import Positive, Quota
+from gateway.config.tool_settings import McpSettings, Seconds, Table, ToolSettings
+
+Pause = Annotated[float, Meta(ge=0)]
+MIB = 1024 * 1024
+DAY = 24 * 3600
+
+
+def _about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class Fallback(Table, frozen=True):
+    """Where to turn when an upstream fails."""
+
+    upstream: Annotated[str, _about("The name of an upstream.")]
+    model: Annotated[str | None, _about("The model to ask there. Default: the same.")] = None
+
+
+class UpstreamSettings(Table, frozen=True):
+    """One model provider."""
+
+    base_url: Annotated[str, _about("Up to and including `/v1`.")]
+    dialect: Annotated[Literal["chat", "anthropic", "responses"], _about("Its API.")] = "chat"
+    api_key: Annotated[str | None, _about("Its key.")] = None
+    models: Annotated[
+        list[str], _about("Glob patterns. The first upstream with none is the default one.")
+    ] = []
+    forward_key: Annotated[bool, _about("Use the client's own provider key if it sends one.")] = (
+        False
+    )
+    headers: Annotated[dict[str, str], _about("Added to every request.")] = {}
+    query: Annotated[dict[str, str], _about("Added to every URL.")] = {}
+    timeout: Annotated[
+        Seconds, _about("Seconds without progress, to within 5%; twice that if not streamed.")
+    ] = 300
+    retries: Annotated[int, Meta(ge=0), _about("Further tries after a passing failure.")] = 2
+    max_retry_wait: Annotated[
+        Pause, _about("A longer `Retry-After` goes to the fallback or the client instead.")
+    ] = 3
+    fallbacks: Annotated[list[Fallback], _about("Tried in order when this one fails.")] = []
+    cooldown: Annotated[Pause, _about("Seconds for which its fallbacks go first after that.")] = 30
+    max_tokens: Annotated[
+        Positive, _about("Sent where the API needs one and the client gave none.")
+    ] = 8192
+    stream_usage: Annotated[bool, _about("Ask a `chat` upstream for token counts.")] = True
+    assistant_fields: Annotated[
+        dict[str, Any], _about("Added to past `chat` messages with tool calls that lack them.")
+    ] = {}
+    call_fields: Annotated[
+        dict[str, Any], _about("Added to past `chat` tool calls that lack them.")
+    ] = {}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.api_key or self.forward_key) and urlsplit(self.base_url).username:
+            raise ValueError("a user name in `base_url` cannot be combined with a key")
+
+
+class KeySettings(Table, frozen=True):
+    """One key that clients may use. Its name is the caller's id."""
+
+    key: Annotated[str, Meta(min_length=1), _about("The secret.")]
+    models: Annotated[list[str] | None, _about("Glob patterns. Default: all.")] = None
+    tools: Annotated[list[str] | None, _about("Glob patterns. Default: all.")] = None
+    approve: Annotated[bool, _about("Whether it may approve tool calls.")] = True
+    quota: Annotated[Quota | None, _about("For the key and its end users together.")] = None
+    user_quota: Annotated[Quota | None, _about("For each end user that it mints tokens for.")] = (
+        None
+    )
+
+
+class RunSettings(Table, frozen=True):
+    """How long things wait and are kept. Times are in seconds."""
+
+    heartbeat: Annotated[Seconds, _about("Between heartbeats on an SSE stream.")] = 15
+    grace: Annotated[Pause, _about("A run with no subscriber is cancelled after this.")] = 15
+    send_timeout: Annotated[Seconds, _about("A client that reads nothing is dropped.")] = 60
+    request_timeout: Annotated[Seconds, _about("A `tool_request` expires after this.")] = 3600
+    shutdown: Annotated[Pause, _about("Running runs get this long after SIGTERM.")] = 25
+    lease: Annotated[Seconds, _about("On Redis, a node silent for this long is dead.")] = 10
+    retention: Annotated[Seconds, _about("Finished runs and idempotency keys are kept.")] = DAY
+    memory_retention: Annotated[
+        Seconds, _about("Remembered rounds and stored responses are kept.")
+    ] = 7 * DAY
+    conversation_retention: Annotated[
+        Seconds | None, _about("After a conversation's last turn. Default: until deleted.")
+    ] = None
+    history_chars: Annotated[
+        Positive, _about("How much of a conversation the model is sent, in whole turns.")
+    ] = 300_000
+
+
+class Limits(Table, frozen=True):
+    """Input past these is refused."""
+
+    body_bytes: Annotated[Positive, _about("One request body or WebSocket frame.")] = 32 * MIB
+    event_bytes: Annotated[Positive, _about("One upstream event or whole answer.")] = 32 * MIB
+    reply_bytes: Annotated[Positive, _about("All that an upstream sends in one round.")] = 256 * MIB
+    calls_per_round: Annotated[Positive, _about("Tool calls in one round.")] = 256
+    sockets: Annotated[Positive, _about("Open WebSockets on one node.")] = 20_000
+    sockets_per_user: Annotated[Positive, _about("Of those, for one end user's tokens.")] = 32
+    runs_per_socket: Annotated[Positive, _about("Subscriptions on one WebSocket.")] = 1000
+
+
+class Settings(Table, frozen=True):
+    """The top level of `gateway.toml`."""
+
+    host: Annotated[str, _about("Anything but loopback needs a key.")] = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535), _about("0 picks a free one.")] = 3300
+    workers: Annotated[Positive, _about("Processes. More than one needs Redis.")] = 1
+    store: Annotated[
+        str | None,
+        _about("A SQLite path, `memory` or `redis://…`. Default: in the user's state folder."),
+    ] = None
+    demo: Annotated[bool, _about("Use a scripted model and offline tools.")] = False
+    model: Annotated[str, _about("Used when a request names none.")] = "qwen3:1.7b"
+    system: Annotated[str | None, _about("Put before every conversation.")] = None
+    max_rounds: Annotated[Positive, _about("Model calls in one run.")] = 5
+    max_rounds_message: Annotated[str, _about("Ends a reply that hit `max_rounds`.")] = (
+        "Reached the maximum number of tool-call rounds."
+    )
+    allowed_origins: Annotated[
+        list[str], _about("Browser origins besides the gateway's own; `*` needs a key.")
+    ] = []
+    aliases: Annotated[dict[str, str], _about("Other names for models.")] = {}
+    upstreams: Annotated[dict[str, UpstreamSettings], _about("Providers, by name.")] = {}
+    keys: Annotated[dict[str, KeySettings], _about("Clients' keys, by name.")] = {}
+    tools: Annotated[ToolSettings, _about("The gateway's tools.")] = field(
+        default_factory=ToolSettings
+    )
+    mcp: Annotated[dict[str, McpSettings], _about("MCP servers, by name.")] = {}
+    runs: Annotated[RunSettings, _about("Waiting and keeping.")] = RunSettings()
+    limits: Annotated[Limits, _about("Sizes and counts.")] = Limits()
+
+    def __post_init__(self) -> None:
+        for name, upstream in self.upstreams.items():
+            for fallback in upstream.fallbacks:
+                if fallback.upstream not in self.upstreams:
+                    raise ValueError(
+                        f"`upstreams.{name}.fallbacks` names {fallback.upstream!r}, "
+                        "which is not an upstream"
+                    )
+        if len({entry.key for entry in self.keys.values()}) < len(self.keys):
+            raise ValueError("two of the `keys` have the same secret")
+        if self.workers > 1 and not self.uses_redis:
+            raise ValueError("`workers` above 1 needs a store that they share: --store redis://…")
+
+    @property
+    def patterns(self) -> list[str]:
+        return [pattern for upstream in self.upstreams.values() for pattern in upstream.models]
+
+    @property
+    def named_models(self) -> list[str]:
+        """The aliases, and the models that an upstream names in full."""
+        return [*self.aliases, *(name for name in self.patterns if not set(name) & set("*?["))]
+
+    @property
+    def uses_redis(self) -> bool:
+        return (self.store or "").startswith(("redis://", "rediss://", "unix://"))

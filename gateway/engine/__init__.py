@@ -1,0 +1,1 @@
+"""The loop. It knows of no store, door or socket."""

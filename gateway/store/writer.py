@@ -1,0 +1,129 @@
+"""Writes to the store behind the streams: one commit at a time, for all runs together."""
+
+import asyncio
+import time
+
+from gateway.errors import StoreError
+from gateway.events import Event
+from gateway.store.base import Append, Change, Expire, Guard, Set, Store, Write
+from gateway.store.run_record import entry_of
+
+_EVENTS_PER_ENTRY = 1000
+
+
+class Refused(Exception):
+    """A guard did not hold, so nothing was written."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+
+
+class Unsaved:
+    """What one run has yet to store. It stays here until a commit has taken it."""
+
+    __slots__ = ("events", "guards", "log", "refused", "saved", "sync", "waiters", "writes")
+
+    def __init__(self, log: str = "", saved: int = 0) -> None:
+        self.log = log
+        self.saved = saved
+        self.events: list[Event] = []
+        self.writes: list[Write] = []
+        self.guards: list[Guard] = []
+        self.waiters: list[asyncio.Future[None]] = []
+        self.sync = False
+        self.refused: Guard | None = None
+
+    def change(self) -> Change:
+        """An entry of the log holds many events, and is numbered by its last."""
+        size = _EVENTS_PER_ENTRY
+        pages = (self.events[at : at + size] for at in range(0, len(self.events), size))
+        entries = [Append(self.log, page[-1].seq, entry_of(page)) for page in pages]
+        return Change([*entries, *self.writes], self.guards, self.sync)
+
+
+class StoreWriter:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._due: dict[Unsaved, None] = {}
+        self._task: asyncio.Task[None] | None = None
+        self.failed: dict[Unsaved, None] = {}
+        self.is_failing = False
+
+    async def save(self, unsaved: Unsaved, *, sync: bool = False) -> None:
+        """A barrier: returns once all that the unsaved holds now is stored."""
+        waiter = asyncio.get_running_loop().create_future()
+        unsaved.waiters.append(waiter)
+        unsaved.sync |= sync
+        self.save_soon(unsaved)
+        await waiter
+
+    async def prove(self) -> None:
+        """Raises `StoreError` unless the store takes writes."""
+        unsaved = Unsaved()
+        unsaved.writes = [Set("probe", "time", b"%d" % time.time_ns()), Expire("probe", 60)]
+        try:
+            await self.save(unsaved)
+        finally:
+            self.failed.pop(unsaved, None)
+
+    def save_soon(self, unsaved: Unsaved) -> None:
+        self._due[unsaved] = None
+        if self._task is None:
+            self._task = asyncio.create_task(self._commit_while_due())
+
+    def post(self, writes: list[Write]) -> None:
+        """Store these as soon as the store allows, with nobody waiting."""
+        if writes:
+            unsaved = Unsaved()
+            unsaved.writes = writes
+            self.save_soon(unsaved)
+
+    def retry(self) -> None:
+        failed, self.failed = self.failed, {}
+        for unsaved in failed:
+            self.save_soon(unsaved)
+
+    async def finish(self) -> None:
+        self.retry()
+        if self._task:
+            await self._task
+
+    async def _commit_while_due(self) -> None:
+        try:
+            while self._due:
+                due, self._due = list(self._due), {}
+                await self._commit(due)
+        finally:
+            self._task = None
+
+    async def _commit(self, due: list[Unsaved]) -> None:
+        taken = [(d, len(d.events), len(d.writes), d.waiters) for d in due]
+        changes = [unsaved.change() for unsaved in due]
+        for unsaved in due:
+            unsaved.waiters, unsaved.sync = [], False
+        try:
+            refusals = await self._store.commit(changes)
+        except StoreError as error:
+            self.is_failing = True
+            for unsaved, _, _, waiters in taken:
+                self.failed[unsaved] = None
+                _wake(waiters, StoreError(error.cause))
+            return
+        self.is_failing = False
+        for (unsaved, events, writes, waiters), refusal in zip(taken, refusals, strict=True):
+            if events and not refusal:
+                unsaved.saved = unsaved.events[events - 1].seq
+            del unsaved.events[:events], unsaved.writes[:writes]
+            unsaved.refused = refusal
+            self.failed.pop(unsaved, None)
+            _wake(waiters, Refused(refusal) if refusal else None)
+
+
+def _wake(waiters: list[asyncio.Future[None]], error: Exception | None) -> None:
+    for waiter in waiters:
+        if waiter.done():
+            continue
+        if error:
+            waiter.set_exception(error)
+        else:
+            waiter.set_result(None)

@@ -1,0 +1,219 @@
+"""Builds one model reply from its deltas, whichever dialect they came in."""
+
+import secrets
+import string
+from collections.abc import Callable, Container
+from typing import Literal
+
+from gateway.errors import UpstreamError
+from gateway.events import Frame, Reasoning, Token, Usage
+from gateway.messages import Json
+from gateway.streaming.arguments import Arguments, opens, split_values
+
+Finish = Literal["stop", "length", "content_filter"]
+Emit = Callable[..., object]
+"""Takes an event's class and its fields after `run` and `seq`."""
+
+
+class Call:
+    """A tool call. `text` and `arguments` are set at the end; broken arguments stay `None`."""
+
+    __slots__ = ("arguments", "extra", "id", "name", "named_at", "sent_id", "text", "written")
+
+    def __init__(self) -> None:
+        self.id = self.sent_id = self.name = self.text = ""
+        self.written = Arguments()
+        self.arguments: Json | None = None
+        self.extra: Json = {}
+        self.named_at: set[int] = set()
+
+
+class CallIds:
+    """Keeps ids unique within a run, also where the provider repeats or omits them."""
+
+    __slots__ = ("_taken",)
+
+    def __init__(self, taken: set[str] | None = None) -> None:
+        self._taken = taken or set()
+
+    def claim(self, wanted: str = "") -> str:
+        while not wanted or wanted in self._taken:
+            # Nine letters or digits is the one form that every provider accepts.
+            wanted = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+        self._taken.add(wanted)
+        return wanted
+
+
+class Assembler:
+    """A dialect's reader reports what it finds here; `on_call` hears of every change to a call."""
+
+    def __init__(
+        self,
+        emit: Emit,
+        on_call: Callable[[Call], None],
+        ids: CallIds,
+        tools: Container[str],
+        max_calls: int,
+    ) -> None:
+        self._emit = emit
+        self._on_call = on_call
+        self._ids = ids
+        self._tools = tools
+        self._max_calls = max_calls
+        self._text = bytearray()
+        self._reasoning = bytearray()
+        self._refusal = bytearray()
+        self._size_at_finish = -1
+        self._by_index: dict[object, Call] = {}
+        self._by_id: dict[str, Call] = {}
+        self._latest: Call | None = None
+        self.calls: list[Call] = []
+        self.finish: Finish | None = None
+        self.usage: Usage | None = None
+        self.has_other_output = False
+
+    @property
+    def text(self) -> str:
+        return self._text.decode()
+
+    @property
+    def reasoning(self) -> str:
+        return self._reasoning.decode()
+
+    @property
+    def refusal(self) -> str:
+        return self._refusal.decode()
+
+    @property
+    def is_concluded(self) -> bool:
+        """Whether the last thing that came was a finish reason, by itself."""
+        return self._size_at_finish == self._size()
+
+    def _size(self) -> int:
+        calls = sum(1 + call.written.size for call in self.calls)
+        return len(self._text) + len(self._reasoning) + calls
+
+    @property
+    def has_output(self) -> bool:
+        """Whether asking again could repeat something that a client has seen."""
+        said = self._text or self._reasoning or self._refusal
+        return bool(said or self.calls or self.has_other_output)
+
+    def add_text(self, text: str, frame: bytes | None = None, label: str = "") -> None:
+        """With `frame`, that is passed on in place of an event; with an empty one, nothing is."""
+        self._text += text.encode()
+        emit = self._emit  # CPython does not specialise the call of an attribute
+        if frame:
+            emit(Frame, frame, label)
+        elif frame is None and text:
+            emit(Token, text)
+
+    def add_reasoning(self, text: str, frame: bytes | None = None, label: str = "") -> None:
+        self._reasoning += text.encode()
+        if frame:
+            self._emit(Frame, frame, label)
+        elif frame is None and text:
+            self._emit(Reasoning, text)
+
+    def add_refusal(self, text: str) -> None:
+        self._refusal += text.encode()
+
+    def forward(self, frame: bytes, label: str = "") -> None:
+        self._emit(Frame, frame, label)
+
+    def add_finish(self, finish: Finish, *, alone: bool = True) -> None:
+        """More may follow a finish reason, but a reply that was cut short stays so."""
+        if self.finish in (None, "stop"):
+            self.finish = finish
+        if alone:
+            self._size_at_finish = self._size()
+
+    def add_call(
+        self, index: object, id: str = "", name: str = "", fragment: str = ""
+    ) -> Call | None:
+        """Add a piece of a call. Any of the four may be missing, repeated or wrong."""
+        call = self._continued(index, id, name, fragment)
+        if call is None:
+            if not (id or name or fragment):
+                return None
+            call = Call()
+            self.calls.append(call)
+            self._check_count()
+        self._latest = self._by_index[index] = call
+        if id and not call.sent_id:
+            call.sent_id = id
+            call.id = call.id or self._ids.claim(id)
+            self._by_id[id] = call
+        if name == call.name:
+            if name and call.written.closed:
+                call.named_at.add(call.written.size)
+        elif name:
+            call.name = name if name.startswith(call.name) else call.name + name
+        if fragment:
+            call.written.add(fragment)
+        self._on_call(call)
+        return call
+
+    def _continued(self, index: object, id: str, name: str, fragment: str) -> Call | None:
+        """The call that a piece belongs to, or `None` if it begins one."""
+        call = self._latest if index is None else self._by_index.get(index)
+        if call and id and id != call.sent_id:
+            call = self._by_id.get(id, call)
+        if call is None:  # a new index, which some providers count up with every piece
+            call = self._latest
+            if not call or name or not fragment or call.written.closed:
+                return None
+            is_first = not call.written.size and id in ("", call.sent_id)
+            return call if is_first or not opens(fragment) else None
+
+        written = call.written
+        has_new_id = bool(id and call.sent_id) and id != call.sent_id
+        if not name or not call.name:
+            is_next = has_new_id and written.looks_whole and opens(fragment)
+            return None if is_next and not written.is_restated_by(fragment) else call
+        if has_new_id:
+            goes_on = not written.size or (not written.closed and not opens(fragment))
+            return call if name == call.name and fragment and goes_on else None
+        if name == call.name or call.name + name in self._tools:
+            return call
+        both_whole = call.name in self._tools and name in self._tools
+        return None if both_whole or written.closed else call
+
+    def settle(self) -> None:
+        """The reply is complete: give every call its id and final arguments."""
+        self.finish = self.finish or "stop"
+        if self.calls:
+            self.calls = [part for call in self.calls for part in self._settled(call)]
+            self._check_count()
+
+    def _settled(self, call: Call) -> list[Call]:
+        call.id = call.id or self._ids.claim()
+        call.text = call.written.joined()
+        cut_before_arguments = self.finish != "stop" and not call.text.strip()
+        if not cut_before_arguments and (reading := call.written.read()):
+            call.text, call.arguments = reading
+            return [call]
+
+        # Several objects are several calls only if the name was sent anew before each.
+        values = split_values(call.text) if call.named_at else []
+        if not values or any(start not in call.named_at for start, _, _ in values[1:]):
+            return [call]
+        parts = [call, *(Call() for _ in values[1:])]
+        for part, (_, text, _) in zip(parts, values, strict=True):
+            written = Arguments()
+            written.add(text)
+            part.id, part.name = part.id or self._ids.claim(), call.name
+            part.text, part.arguments = written.read() or (text, None)
+        return parts
+
+    def release(self) -> None:
+        """Drop the reference to the listener, so that both are freed without the collector."""
+        del self._on_call
+
+    def _check_count(self) -> None:
+        if len(self.calls) > self._max_calls:
+            raise UpstreamError(
+                f"The model made more than {self._max_calls} tool calls in one round "
+                "(limits.calls_per_round).",
+                code="too_many_tool_calls",
+            )

@@ -1,0 +1,148 @@
+"""Keeps a history valid: every call has a result, and the upstream can accept every message."""
+
+import hashlib
+import re
+from collections.abc import Container, Mapping, Sequence
+from itertools import groupby
+
+import msgspec
+from msgspec.structs import replace
+
+from gateway.errors import BadRequest
+from gateway.events import ToolResult, Usage
+from gateway.messages import Json, Message
+from gateway.streaming import jsontext
+from gateway.streaming.assembler import Assembler, Call
+
+NOT_RUN = "Error: The run ended before this call was made."
+_QUOTED_CHARS = 2000
+
+
+def function_call(id: str, name: str, arguments: str) -> Json:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def call_entry(call: Call) -> Json:
+    """A call as history. Providers refuse broken arguments and odd names, even in the past."""
+    name = re.sub(r"[^\w.:/-]", "_", call.name, flags=re.ASCII)[:128] or "unnamed"
+    text = call.text
+    if call.arguments is None:
+        text = msgspec.json.encode(_quoted(text)).decode()
+    return function_call(call.id, name, text)
+
+
+def arguments_of(entry: Json) -> Json:
+    """The arguments of a call in a history, as an object."""
+    text = entry["function"].get("arguments") or "{}"
+    try:
+        value = jsontext.decode(text.encode())
+    except ValueError:
+        return _quoted(text)
+    return value if isinstance(value, dict) else _quoted(text)
+
+
+def _quoted(broken: str) -> Json:
+    return {"invalid_json": broken[:_QUOTED_CHARS]}
+
+
+def reply_entry(reply: Assembler) -> Json:
+    entry: Json = {"role": "assistant", "content": reply.text or reply.refusal or None}
+    if reply.calls:
+        entry["tool_calls"] = [call_entry(call) for call in reply.calls]
+    return entry
+
+
+def add_results(
+    messages: list[Message], results: Mapping[str, ToolResult], handed_over: Container[str] = ()
+) -> None:
+    """Answer the last message's calls in their order, except those that the client will."""
+    for call in messages[-1].calls if messages else ():
+        if call["id"] not in handed_over:
+            result = results.get(call["id"])
+            content = result.content if result else NOT_RUN
+            entry = {"role": "tool", "tool_call_id": call["id"], "content": content}
+            messages.append(Message(entry, is_error=not result or result.is_error))
+
+
+def unpaired_call(messages: list[Message]) -> str | None:
+    """The id of a call with no result right after it, or of a result with no call."""
+    unanswered: set[str] = set()
+    for message in messages:
+        if message.role == "tool":
+            if (call := str(message.chat["tool_call_id"])) not in unanswered:
+                return call
+            unanswered.remove(call)
+        elif unanswered:
+            break
+        else:
+            unanswered = {call["id"] for call in message.calls}
+    return min(unanswered, default=None)
+
+
+def in_call_order(messages: list[Message]) -> list[Message]:
+    """With each round's results in the order of its calls."""
+    ordered: list[Message] = []
+    for is_result, group in groupby(messages, lambda message: message.role == "tool"):
+        if is_result and ordered:
+            places = {call["id"]: place for place, call in enumerate(ordered[-1].calls)}
+            ordered += sorted(group, key=lambda m: places.get(m.chat["tool_call_id"], len(places)))
+        else:
+            ordered += group
+    return ordered
+
+
+def add_usage(total: Usage | None, more: Usage | None) -> Usage | None:
+    if not total or not more:
+        return total or more
+    merged = dict(total)
+    for name, value in more.items():
+        earlier = merged.get(name)
+        if isinstance(value, dict) and isinstance(earlier, dict):
+            merged[name] = add_usage(earlier, value)
+        elif type(value) in (int, float) and type(earlier) in (int, float):
+            merged[name] = earlier + value
+        elif value is not None:
+            merged[name] = value
+    return merged
+
+
+def fit(
+    messages: Sequence[Message],
+    *,
+    dialect: str,
+    upstream: str,
+    is_fallback: bool,
+    legal_id: re.Pattern[str] | None,
+    foreign_id: re.Pattern[str],
+) -> list[Message]:
+    """The history for one upstream: `native` only where it belongs, and ids that it accepts."""
+    fitted = []
+    renamed: dict[str, str] = {}
+    seen: set[str] = set()
+    for position, message in enumerate(messages):
+        chat = message.chat
+        at_home = message.dialect == dialect and message.author in ("", upstream)
+        if calls := chat.get("tool_calls"):
+            foreign = message.author != upstream and (message.author or is_fallback)
+            pattern = foreign_id if foreign else None if at_home and message.native else legal_id
+            renamed = {
+                call["id"]: hashlib.sha256(f"{position}:{call['id']}".encode()).hexdigest()[:9]
+                for call in calls
+                if pattern and (call["id"] in seen or not pattern.fullmatch(call["id"]))
+            }
+            seen.update(call["id"] for call in calls)
+            if renamed:
+                calls = [call | {"id": renamed.get(call["id"], call["id"])} for call in calls]
+                chat = chat | {"tool_calls": calls}
+        elif renamed and chat.get("tool_call_id") in renamed:
+            chat, at_home = chat | {"tool_call_id": renamed[chat["tool_call_id"]]}, False
+        if message.opaque and not at_home:
+            raise inexpressible(message.opaque, dialect)
+        if chat is not message.chat or (message.native and not at_home):
+            message = replace(message, chat=chat, native=None)
+        fitted.append(message)
+    return fitted
+
+
+def inexpressible(what: str, dialect: str) -> BadRequest:
+    return BadRequest(f"`{what}` cannot be expressed to this model's {dialect} upstream.", what)

@@ -1,0 +1,1 @@
+from tests.support.nodes import ledger, node, process, redis, store  # noqa: F401
