@@ -1,7 +1,8 @@
-"""What every HTTP route does first and last: check the sender, read the body, shape the error."""
+"""An HTTP route: how it is declared, and what is done before and after its handler."""
 
 import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
@@ -16,6 +17,8 @@ from gateway.doors.delivery import ErrorBody, error_response
 from gateway.errors import BadRequest, GatewayError, TooLarge
 from gateway.messages import Json
 from gateway.streaming.jsontext import decode_request
+
+JSON, SSE = "application/json", "text/event-stream"
 
 _NOBODY = Caller("", models=(), tools=(), approve=False, trusted=False)
 
@@ -69,38 +72,53 @@ class Visit:
         raise TooLarge("request", self._limit)
 
 
-Handler = Callable[[Visit], Awaitable[Response]]
+Handler = Callable[[Any, Visit], Awaitable[Response]]
+
+
+class Operation(msgspec.Struct):
+    """As a decorator, declares a method as a route, for both the router and OpenAPI.
+
+    `takes` has the types that the body must all match, and `gives` the answer's type by media type.
+    A `public` route needs no key, but is still closed to foreign hosts and origins. One with no
+    `summary` is left out of OpenAPI.
+    """
+
+    route: str
+    summary: str = ""
+    takes: Sequence[object] = ()
+    gives: Mapping[str, object] = msgspec.field(default_factory=lambda: {JSON: dict})
+    error: ErrorBody = native.error_body
+    public: bool = False
+    handler: Handler | None = None
+
+    def __call__(self, handler: Handler) -> "Operation":
+        return msgspec.structs.replace(self, handler=handler)
+
+
+def operations(group: type) -> list[Operation]:
+    return [member for member in vars(group).values() if isinstance(member, Operation)]
 
 
 class Endpoint:
-    """A `public` one needs no key, but is still closed to foreign hosts and origins."""
-
-    def __init__(
-        self,
-        gate: Gate,
-        body_limit: int,
-        handler: Handler,
-        error_body: ErrorBody = native.error_body,
-        *,
-        public: bool = False,
-    ) -> None:
+    def __init__(self, gate: Gate, body_limit: int, operation: Operation, group: object) -> None:
         self._gate = gate
         self._body_limit = body_limit
-        self._handler = handler
-        self._error_body = error_body
-        self._public = public
+        self._operation = operation
+        self._group = group
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if response := await self._respond(Request(scope, receive)):
             await response(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response | None:
-        headers = headers_of(request.scope)
+        operation, headers = self._operation, headers_of(request.scope)
+        assert operation.handler
         try:
             self._gate.check_source(request, headers)
-            caller = _NOBODY if self._public else await self._gate.identify(request, headers)
-            return await self._handler(Visit(request, headers, caller, self._body_limit))
+            caller = _NOBODY if operation.public else await self._gate.identify(request, headers)
+            visit = Visit(request, headers, caller, self._body_limit)
+            return await operation.handler(self._group, visit)
         except GatewayError as error:
-            return error_response(error.failure, self._error_body)
+            return error_response(error.failure, operation.error)
         except ClientDisconnect:
             return None

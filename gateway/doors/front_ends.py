@@ -6,12 +6,10 @@ from functools import partial
 
 from msgspec.structs import replace
 from starlette.responses import Response
-from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from gateway.callers import Caller
 from gateway.commands import Resolution, RunRequest, Sender
-from gateway.config.settings import Settings
 from gateway.dialects import native
 from gateway.dialects.ag_ui import door as ag_ui
 from gateway.dialects.ai_sdk import door as ai_sdk
@@ -20,10 +18,11 @@ from gateway.dialects.front_end.turn import Turn
 from gateway.dialects.front_end.writer import split_id
 from gateway.doors.auth import Gate
 from gateway.doors.delivery import RunStream
-from gateway.doors.endpoint import Endpoint, Visit, sender_of
+from gateway.doors.endpoint import SSE, Operation, Visit, sender_of
 from gateway.errors import GatewayError
 from gateway.messages import Json
 from gateway.runs.manager import Runs
+from gateway.runs.services import Services
 from gateway.runs.subscription import Subscription
 from gateway.store.run_record import Record
 
@@ -42,28 +41,23 @@ class _Stream(RunStream):
 
 
 class FrontEndDoors:
-    def __init__(self, settings: Settings, runs: Runs, gate: Gate) -> None:
-        self._settings = settings
+    def __init__(self, services: Services, runs: Runs, gate: Gate) -> None:
+        self._settings = services.settings
         self._runs = runs
         self._gate = gate
 
-    def routes(self) -> list[Route]:
-        endpoint = partial(Endpoint, self._gate, self._settings.limits.body_bytes)
-        return [
-            Route("/v1/ag-ui", endpoint(self._ag_ui), methods=["POST"]),
-            Route("/v1/ai-sdk", endpoint(self._ai_sdk), methods=["POST"]),
-            Route("/v1/ai-sdk/{id:path}/stream", endpoint(self._resume), methods=["GET"]),
-        ]
-
+    @Operation("POST /v1/ag-ui", "AG-UI", [dict], {SSE: dict})
     async def _ag_ui(self, visit: Visit) -> Response:
         stream, run = await self._post(visit, "ag-ui", ag_ui.parse)
         if "idempotency-key" not in visit.headers:  # then it has no way back: leaving means stop
             stream.on_abort = partial(self._runs.cancel, visit.caller, run)
         return stream
 
+    @Operation("POST /v1/ai-sdk", "AI SDK UI message stream", [dict], {SSE: dict})
     async def _ai_sdk(self, visit: Visit) -> Response:
         return (await self._post(visit, "ai-sdk", ai_sdk.parse))[0]
 
+    @Operation("GET /v1/ai-sdk/{id:path}/stream", "Resume an AI SDK chat", gives={SSE: dict})
     async def _resume(self, visit: Visit) -> Response:
         record = await self._runs.latest(visit.caller, f"ai-sdk:{visit.id}")
         if not record or record.last is not None:

@@ -1,27 +1,51 @@
 """The HTTP routes."""
 
-from functools import partial
-
 import msgspec
+from msgspec.structs import replace
 from starlette.responses import Response
-from starlette.routing import Route
 
 from gateway.callers import Caller
 from gateway.commands import Cursor, Resolution
-from gateway.dialects import DOORS, chat, native
+from gateway.dialects import anthropic, chat, native, responses
 from gateway.dialects.base import Door, Writer
+from gateway.dialects.chat.door import ChatRequest
+from gateway.dialects.drop_in import GatewayFields
 from gateway.doors.auth import Gate, TokenRequest
 from gateway.doors.delivery import RunResult, RunStream, WhileConnected, json_response
-from gateway.doors.endpoint import Endpoint, Visit, sender_of
+from gateway.doors.endpoint import JSON, SSE, Operation, Visit, sender_of
 from gateway.errors import BadRequest, NotFound
+from gateway.events import PublicEvent
 from gateway.messages import Json
 from gateway.runs import conversations, quotas
-from gateway.runs.manager import Runs
+from gateway.runs.conversations import Conversation
+from gateway.runs.manager import Runs, RunState
 from gateway.runs.rights import check_model
 from gateway.runs.services import Services
 from gateway.store.plan import new_run_id
 from gateway.streaming.jsontext import checked
 from gateway.upstream import relay
+
+_EVENTS = {SSE: PublicEvent}
+_RUN = (
+    native.RunFields,
+    msgspec.defstruct(
+        "RunOptions",
+        [(field.name, field.type | None, None) for field in msgspec.structs.fields(ChatRequest)],
+    ),
+)
+
+
+class Reply(msgspec.Struct):
+    reply: str
+
+
+def _starts_run(door: Door, operation: Operation) -> Operation:
+    return replace(operation, error=door.error)(lambda self, visit: self._start(door, visit))
+
+
+def _drop_in(door: Door, route: str, summary: str, *takes: object) -> Operation:
+    gives = {JSON: dict, SSE: dict}
+    return _starts_run(door, Operation(route, summary, [*takes, GatewayFields], gives))
 
 
 class HttpDoors:
@@ -31,28 +55,17 @@ class HttpDoors:
         self._runs = runs
         self._gate = gate
 
-    def routes(self) -> list[Route]:
-        endpoint = partial(Endpoint, self._gate, self._settings.limits.body_bytes)
-        table = [
-            *(
-                ("POST", path, endpoint(partial(self._start, door), door.error))
-                for path, door in DOORS.items()
-            ),
-            ("GET", "/v1/runs/{id}/events", endpoint(self._events)),
-            ("POST", "/v1/runs/{id}/cancel", endpoint(self._cancel)),
-            ("POST", "/v1/runs/{id}/resolve", endpoint(self._resolve)),
-            ("GET", "/v1/runs/{id}", endpoint(self._run)),
-            ("DELETE", "/v1/runs/{id}", endpoint(self._delete_run)),
-            ("GET", "/v1/conversations/{id:path}", endpoint(self._conversation)),
-            ("DELETE", "/v1/conversations/{id:path}", endpoint(self._delete_conversation)),
-            ("GET", "/v1/models", endpoint(self._models, chat.DOOR.error)),
-            ("GET", "/v1/models/{id:path}", endpoint(self._model, chat.DOOR.error)),
-            ("POST", "/v1/embeddings", endpoint(self._embeddings, chat.DOOR.error)),
-            ("GET", "/v1/tools", endpoint(self._tools)),
-            ("POST", "/v1/tokens", endpoint(self._mint)),
-            ("GET", "/healthz", endpoint(self._health, public=True)),
-        ]
-        return [Route(path, handler, methods=[method]) for method, path, handler in table]
+    _ask = _starts_run(
+        native.CHAT_DOOR,
+        Operation("POST /chat", "Ask, and get the whole reply", _RUN, {JSON: Reply}),
+    )
+    _stream = _starts_run(
+        native.RUNS_DOOR,
+        Operation("POST /v1/runs", "Start a run and stream its events", _RUN, _EVENTS),
+    )
+    _chat = _drop_in(chat.DOOR, "POST /v1/chat/completions", "OpenAI Chat Completions", ChatRequest)
+    _responses = _drop_in(responses.DOOR, "POST /v1/responses", "OpenAI Responses")
+    _messages = _drop_in(anthropic.DOOR, "POST /v1/messages", "Anthropic Messages")
 
     async def _start(self, door: Door, visit: Visit) -> Response:
         body, headers = await visit.json(), visit.headers
@@ -64,6 +77,7 @@ class HttpDoors:
             return RunStream(subscription, output, door.error, self._settings.runs)
         return RunResult(subscription, output, door.error)
 
+    @Operation("GET /v1/runs/{id}/events", "Events after Last-Event-ID or ?after=", gives=_EVENTS)
     async def _events(self, visit: Visit) -> Response:
         # EventSource reconnects to the same URL, so its header is newer than the query.
         cursor = visit.headers.get("last-event-id") or visit.request.query_params.get("after", "0")
@@ -78,26 +92,34 @@ class HttpDoors:
             subscription, native.EventWriter(), native.error_body, self._settings.runs, resumed=True
         )
 
+    @Operation("POST /v1/runs/{id}/cancel", "Cancel a run")
     async def _cancel(self, visit: Visit) -> Response:
         await self._runs.cancel(visit.caller, visit.id)
         return json_response({"id": visit.id})
 
+    @Operation("POST /v1/runs/{id}/resolve", "Answer a tool_request", [Resolution])
     async def _resolve(self, visit: Visit) -> Response:
         resolution = checked(await visit.json(), Resolution)
         await self._runs.resolve(visit.caller, visit.id, resolution)
         return json_response({"id": visit.id, "call": resolution.call})
 
+    @Operation("GET /v1/runs/{id}", "A run's state", gives={JSON: RunState})
     async def _run(self, visit: Visit) -> Response:
         return json_response(await self._runs.describe(visit.caller, visit.id))
 
+    @Operation("DELETE /v1/runs/{id}", "Cancel a run and delete it", gives={})
     async def _delete_run(self, visit: Visit) -> Response:
         await self._runs.delete(visit.caller, visit.id)
         return Response(status_code=204)
 
+    @Operation(
+        "GET /v1/conversations/{id:path}", "A conversation's history", gives={JSON: Conversation}
+    )
     async def _conversation(self, visit: Visit) -> Response:
         store = self._services.store
         return json_response(await conversations.describe(store, _account(visit), visit.id))
 
+    @Operation("DELETE /v1/conversations/{id:path}", "Delete a conversation and its runs", gives={})
     async def _delete_conversation(self, visit: Visit) -> Response:
         await conversations.delete(self._services.store, _account(visit), visit.id)
         return Response(status_code=204)
@@ -107,15 +129,20 @@ class HttpDoors:
         models = await relay.merged_models(self._services.router, self._settings, key)
         return [model for model in models if visit.caller.may_use_model(model["id"])]
 
+    @Operation("GET /v1/models", "The models of all upstreams", error=chat.DOOR.error)
     async def _models(self, visit: Visit) -> Response:
         return json_response({"object": "list", "data": await self._listed_models(visit)})
 
+    @Operation("GET /v1/models/{id:path}", "One model", error=chat.DOOR.error)
     async def _model(self, visit: Visit) -> Response:
         for model in await self._listed_models(visit):
             if model["id"] == visit.id:
                 return json_response(model)
         raise NotFound("model", visit.id)
 
+    @Operation(
+        "POST /v1/embeddings", "OpenAI embeddings", [relay.EmbeddingsRequest], error=chat.DOOR.error
+    )
     async def _embeddings(self, visit: Visit) -> Response:
         services, caller, body = self._services, visit.caller, await visit.json()
         check_model(caller, checked(body, relay.EmbeddingsRequest).model)
@@ -130,6 +157,7 @@ class HttpDoors:
                 services.writer.post(quotas.release(caller, id, relay.tokens_used(answer)))
         return json_response(answer)
 
+    @Operation("GET /v1/tools", "The tools that the caller may use")
     async def _tools(self, visit: Visit) -> Response:
         tools = [
             registered.function
@@ -139,10 +167,12 @@ class HttpDoors:
         ]
         return json_response({"object": "list", "data": tools})
 
+    @Operation("POST /v1/tokens", "Mint a token for one end user", [TokenRequest])
     async def _mint(self, visit: Visit) -> Response:
         wish = checked(await visit.json(), TokenRequest)
         return json_response(await self._gate.mint(visit.caller, wish))
 
+    @Operation("GET /healthz", "200 while runs can be started", public=True)
     async def _health(self, visit: Visit) -> Response:
         node = self._runs.node
         is_down = node.store_problem or self._services.writer.is_failing

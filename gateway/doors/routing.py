@@ -1,6 +1,5 @@
 """Puts all the doors behind one ASGI callable."""
 
-from functools import partial
 from typing import NoReturn
 
 from starlette.middleware.cors import CORSMiddleware
@@ -11,45 +10,38 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from gateway.doors import openapi
 from gateway.doors.auth import Gate
 from gateway.doors.delivery import SERVER_SEND, json_response
-from gateway.doors.endpoint import Endpoint, Visit
+from gateway.doors.endpoint import Endpoint, Operation, Visit, operations
 from gateway.doors.front_ends import FrontEndDoors
 from gateway.doors.http import HttpDoors
 from gateway.doors.playground import serve_file
 from gateway.doors.websocket import WebSocketDoor
 from gateway.errors import GatewayError
+from gateway.messages import Json
 from gateway.observe.monitor import Monitor
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
 
 _HINT = "The base URL ends in /v1 for OpenAI's SDKs, and has no /v1 for any other client."
+_GROUPS = (HttpDoors, FrontEndDoors)
+"""The classes whose methods are routes. The first route that matches is taken."""
 
 
-async def _describe(visit: Visit) -> Response:
-    return json_response(openapi.document())
-
-
-async def _scrape(monitor: Monitor, visit: Visit) -> Response:
-    if visit.caller.parent or not visit.caller.trusted:
-        raise GatewayError(403, "forbidden", "The metrics need a key, not an end user's token.")
-    return Response(monitor.scrape(), media_type="text/plain; version=0.0.4")
+def document() -> Json:
+    return openapi.document(each for group in (*_GROUPS, Doors) for each in operations(group))
 
 
 class Doors:
     def __init__(self, services: Services, runs: Runs, gate: Gate, monitor: Monitor) -> None:
         settings = services.settings
-        public = partial(Endpoint, gate, settings.limits.body_bytes, public=True)
         sockets = WebSocketDoor(settings, runs, gate)
         monitor.metrics.gauges["open_websockets"] = lambda: sockets.open_sockets
-        metrics = Endpoint(gate, settings.limits.body_bytes, partial(_scrape, monitor))
-        self.routes: list[BaseRoute] = [
-            *HttpDoors(services, runs, gate).routes(),
-            *FrontEndDoors(settings, runs, gate).routes(),
-            WebSocketRoute("/v1/ws", sockets),
-            Route("/metrics", metrics, methods=["GET"]),
-            Route("/openapi.json", public(_describe), methods=["GET"]),
-            Route("/", public(serve_file), methods=["GET"]),
-            Route("/playground/{name}", public(serve_file), methods=["GET"]),
-        ]
+        self.routes: list[BaseRoute] = [WebSocketRoute("/v1/ws", sockets)]
+        for group in [*(group(services, runs, gate) for group in _GROUPS), self]:
+            for operation in operations(type(group)):
+                method, path = operation.route.split()
+                endpoint = Endpoint(gate, settings.limits.body_bytes, operation, group)
+                self.routes.append(Route(path, endpoint, methods=[method]))
+        self._monitor = monitor
         self._gate = gate
         # Most requests are for these, and need not pay for the router's patterns and frames.
         self._plain_routes: dict[tuple[str | None, str], ASGIApp] = {
@@ -57,7 +49,9 @@ class Doors:
             for route in self.routes
             if isinstance(route, Route) and route.methods == {"POST"} and "{" not in route.path
         }
-        self._router = Router([*self.routes, Route("/{rest:path}", public(self._no_route))], False)
+        no_route = Operation("", public=True, handler=Doors._no_route)
+        rest = Route("/{rest:path}", Endpoint(gate, settings.limits.body_bytes, no_route, self))
+        self._router = Router([*self.routes, rest], False)
         self._cors = CORSMiddleware(
             self._router,
             allow_origin_regex=".*",  # only origins that the gate allows get this far
@@ -74,6 +68,19 @@ class Doors:
             if name == b"origin" and self._gate.allows_origin(value.decode("latin-1")):
                 app, scope[SERVER_SEND] = self._cors, send
         await app(scope, receive, send)
+
+    _page = Operation("GET /", public=True)(lambda _, visit: serve_file(visit))
+    _file = Operation("GET /playground/{name}", public=True)(lambda _, visit: serve_file(visit))
+
+    @Operation("GET /openapi.json", public=True)
+    async def _describe(self, visit: Visit) -> Response:
+        return json_response(document())
+
+    @Operation("GET /metrics", "Prometheus metrics", gives={"text/plain": str})
+    async def _scrape(self, visit: Visit) -> Response:
+        if visit.caller.parent or not visit.caller.trusted:
+            raise GatewayError(403, "forbidden", "The metrics need a key, not an end user's token.")
+        return Response(self._monitor.scrape(), media_type="text/plain; version=0.0.4")
 
     async def _no_route(self, visit: Visit) -> NoReturn:
         request = visit.request

@@ -3,7 +3,6 @@ import json
 
 import pytest
 
-from gateway.dialects import DOORS
 from tests.support.model import json_reply, says
 from tests.support.servers import frames_of, until
 from tests.support.steps import CHARGE, begin, ended, pausing, refusal, uses
@@ -25,7 +24,9 @@ def body_for(path, text, **fields):
     }[path] | fields
 
 
-@pytest.mark.parametrize("path", DOORS)
+@pytest.mark.parametrize(
+    "path", ["/v1/chat/completions", "/v1/messages", "/v1/responses", "/v1/runs", "/chat"]
+)
 async def test_a_repeated_request_joins_the_first_run(model, node, store, ledger, path):
     model.script(uses(CHARGE))
     gateways = [await node(store) for _ in range(1 if store == "memory" else 2)]

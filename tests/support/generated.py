@@ -7,7 +7,7 @@ from msgspec import inspect
 
 from gateway.config.load import bare_type
 from gateway.config.settings import Settings
-from gateway.doors import openapi
+from gateway.doors import openapi, routing
 from tests.support.servers import ROOT
 
 MARK = "<!-- Generated from the schema by `make docs`, from here to the end. -->\n"
@@ -53,7 +53,7 @@ def settings_reference():
 def files():
     page = ROOT / "docs/configuration.md"
     written = page.read_text().partition(MARK)[0]
-    documents = {"openapi.json": openapi.document(), "events.schema.json": openapi.events_schema()}
+    documents = {"openapi.json": routing.document(), "events.schema.json": openapi.events_schema()}
     return {page: written + MARK + settings_reference()} | {
         ROOT / "docs" / name: msgspec.json.format(json.dumps(content), indent=1) + "\n"
         for name, content in documents.items()
