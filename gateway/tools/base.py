@@ -8,7 +8,7 @@ from gateway.callers import Caller
 
 
 class ToolError(Exception):
-    """A failure whose message is written for the model. No traceback is logged for it."""
+    """A failure whose message is written for the model. Any other's goes only to the log."""
 
 
 class _Reported:
@@ -29,6 +29,7 @@ class ToolContext:
     run_id: str
     call_id: str
     report: Callable[[str | None, float | None, float | None], None] = field(repr=False)
+    conversation: str | None = None
 
     def progress(
         self, message: str | None = None, progress: float | None = None, total: float | None = None
@@ -36,6 +37,10 @@ class ToolContext:
         """Send a `tool_progress` event. Safe from any thread; it never blocks."""
         self.report(message, progress, total)
         return _Reported()
+
+
+ApprovalRule = Callable[[dict[str, Any], ToolContext], bool | Awaitable[bool]]
+"""Says whether a call with these arguments needs approval."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,7 +56,7 @@ class Tool:
     parameters: dict[str, Any]
     run: Callable[[dict[str, Any], ToolContext], Awaitable[str]]
     read_only: bool = False
-    approval: bool = False
+    approval: bool | ApprovalRule = False
     timeout: float | None = None
 
 

@@ -1,16 +1,16 @@
 """`@tool`: a typed function as a tool."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, cast, overload
 
-from pydantic_core import to_json
-
-from gateway.tools.base import Tool, ToolContext, ToolError
+from gateway.tools.base import ApprovalRule, Tool, ToolContext, ToolError
 from gateway.tools.names import check_name
+from gateway.tools.output import as_text
 from gateway.tools.signature import Signature
 from gateway.tools.threads import in_thread
 
@@ -43,7 +43,7 @@ def tool(
     *,
     name: str | None = None,
     read_only: bool = False,
-    approval: bool = False,
+    approval: bool | ApprovalRule = False,
     timeout: float | None = None,
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(
@@ -52,7 +52,7 @@ def tool(
     *,
     name: str | None = None,
     read_only: bool = False,
-    approval: bool = False,
+    approval: bool | ApprovalRule = False,
     timeout: float | None = None,
 ) -> Any:
     """Make a tool of a sync or async function, described by its signature and docstring.
@@ -60,14 +60,17 @@ def tool(
     Args:
         name: What the model calls it. By default, the function's name.
         read_only: It has no side effects, so it may start early and be cancelled.
-        approval: A person must approve each call.
+        approval: A person must approve each call, or each for which this sync or async function
+            of `(arguments, ctx)` is true.
         timeout: Seconds that a call may take, instead of `tools.timeout`.
     """
+
+    _check_options(name, read_only, approval, timeout)
 
     def decorate(function: Callable[P, R]) -> FunctionTool[P, R]:
         signature = Signature(function)
         return FunctionTool(
-            name=check_name(name or function.__name__),
+            name=check_name(function.__name__ if name is None else name),
             description=signature.description,
             parameters=signature.schema,
             run=partial(_run, function, signature),
@@ -78,6 +81,24 @@ def tool(
         )
 
     return decorate if function is None else decorate(function)
+
+
+def _check_options(name: object, read_only: object, approval: object, timeout: object) -> None:
+    def refuse(option: str, wanted: str, given: object) -> NoReturn:
+        raise TypeError(f"@tool: `{option}` must be {wanted}, not {given!r}.")
+
+    if not isinstance(name, str | None):
+        refuse("name", "a string", name)
+    if not isinstance(read_only, bool):
+        refuse("read_only", "True or False", read_only)
+    is_seconds = isinstance(timeout, int | float) and 0 < timeout < math.inf
+    if isinstance(timeout, bool) or not (is_seconds or timeout is None):
+        refuse("timeout", "a number of seconds above 0", timeout)
+    if not isinstance(approval, bool):
+        try:
+            inspect.signature(cast(ApprovalRule, approval)).bind("arguments", "ctx")
+        except (TypeError, ValueError):
+            refuse("approval", "True, False or a function of (arguments, ctx)", approval)
 
 
 def as_tool(given: Tool | Callable[..., Any]) -> Tool:
@@ -95,6 +116,4 @@ async def _run(
             result = await result
     except SystemExit as stop:  # as argparse and click raise; it would end the event loop
         raise ToolError(f"The tool exited with status {stop.code}.") from stop
-    if isinstance(result, str):
-        return result
-    return to_json(result, fallback=str, inf_nan_mode="strings").decode()
+    return as_text(result)

@@ -25,22 +25,31 @@ async def invoke(
         task.cancel()
     if finished:
         return ("Error: The tool cancelled itself.", True) if task.cancelled() else task.result()
-    doubt = "" if tool.read_only else " It may still have taken effect."
-    return f"Error: {tool.name} timed out after {timeout:g} s.{doubt}", True
+    return f"Error: {tool.name} timed out after {timeout:g} s.{_doubt(tool)}", True
 
 
 async def _guarded(tool: Tool, arguments: Json, context: ToolContext, redact: Redactor) -> Outcome:
     try:
-        return await tool.run(arguments, context), False
-    except ToolError as error:
-        return f"Error: {error}", True
-    except Exception as error:
-        # The message may quote the user's words, so only the place is logged.
-        frames = "".join(traceback.format_tb(error.__traceback__)[-3:])
-        log.warning(
-            "tool %s raised %s\n%s", tool.name, type(error).__name__, redact(frames).rstrip()
-        )
-        return f"Error: {str(error) or type(error).__name__}", True
+        try:
+            return await tool.run(arguments, context), False
+        except ToolError as error:
+            return f"Error: {error}", True
+    except asyncio.CancelledError:
+        raise
+    except BaseException as error:  # even KeyboardInterrupt, which would stop the event loop
+        log.warning("tool %s raised %s", tool.name, for_the_log(error, redact))
+        return f"Error: {tool.name} failed unexpectedly.{_doubt(tool)}", True
+
+
+def _doubt(tool: Tool) -> str:
+    return "" if tool.read_only else " It may still have taken effect."
+
+
+def for_the_log(error: BaseException, redact: Redactor) -> str:
+    """Indented and escaped, since its text may quote a user, who must not write log lines."""
+    lines = redact("".join(traceback.format_exception(error, limit=-5))).splitlines()
+    escaped = (line if line.isprintable() else repr(line) for line in lines)
+    return "\n  ".join((type(error).__name__, *(line[:2000] for line in escaped)))
 
 
 def presentable(text: str, limit: int, redact: Redactor) -> str:

@@ -146,7 +146,7 @@ async def test_every_kind_of_failure_is_told_to_the_model(model, start):
 
     assert told(model.requests[1]) == [
         'Error: Unknown tool "nope"',
-        "Error: no such order",
+        "Error: crash failed unexpectedly. It may still have taken effect.",
         "Error: The tool exited with status 3.",
         "Error: hang timed out after 0.01 s.",
         'Error: Invalid arguments: text: 1 is not of type "string"',
