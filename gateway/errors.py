@@ -2,12 +2,18 @@
 
 from typing import Self
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
+
+TOO_LONG = "context_length_exceeded"
+"""The code for a prompt that does not fit the model's window, however the provider put it."""
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
-    """What went wrong. `status` is the HTTP status it has, or would have had before streaming."""
+    """What went wrong. `status` is the HTTP status it has, or would have had before streaming.
+
+    `type`, `provider_code`, `request_id` and the rate-limit `headers` are as a provider gave them.
+    """
 
     code: str
     message: str
@@ -15,6 +21,10 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     param: str | None = None
     retry_after: str | None = None
     after_side_effect: bool = False
+    type: str | None = None
+    provider_code: str | int | UnsetType | None = UNSET
+    request_id: str | None = None
+    headers: dict[str, str] = {}
 
 
 class GatewayError(Exception):
@@ -53,7 +63,13 @@ class NotFound(GatewayError):
 
 
 class UpstreamError(GatewayError):
-    """A model call failed. `transient` says that the same call may well work a moment later."""
+    """A model call failed. `transient` says that the same call may well work a moment later.
+
+    `private` is for the operator alone, since it may name the upstream's address.
+    """
+
+    request_at_fault = False
+    out_of_credit = False
 
     def __init__(
         self,
@@ -62,11 +78,11 @@ class UpstreamError(GatewayError):
         code: str = "upstream_error",
         *,
         transient: bool = False,
-        param: str | None = None,
-        retry_after: str | None = None,
+        private: str = "",
     ) -> None:
-        super().__init__(status, code, message, param=param, retry_after=retry_after)
+        super().__init__(status, code, message)
         self.transient = transient
+        self.private = private
 
     def reworded(self, message: str) -> Self:
         self.args = (message,)

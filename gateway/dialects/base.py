@@ -3,13 +3,13 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from gateway.commands import RunRequest
 from gateway.config.settings import UpstreamSettings
+from gateway.dialects.failures import reported_error
 from gateway.errors import Failure, UpstreamError
 from gateway.events import Done, Event
 from gateway.messages import Json, Message, Prompt
@@ -153,40 +153,3 @@ def failure_of(done: Done) -> Failure | None:
     if done.reason == "cancelled":
         return Failure("cancelled", "The run was cancelled.", 400)
     return done.error
-
-
-_STATUS_OF_KIND = (
-    ("quota", 429),
-    ("rate_limit", 429),
-    ("overloaded", 503),
-    ("invalid", 400),
-    ("context_length", 400),
-)
-
-
-def reported_error(
-    report: Any, status: int | None = None, retry_after: str | None = None
-) -> UpstreamError:
-    """An upstream's own account of a failure, as bytes or decoded, in any of the usual shapes."""
-    if isinstance(report, bytes):
-        try:
-            report = msgspec.json.decode(report)
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            report = report.decode(errors="replace")
-    if isinstance(report, list) and report:
-        report = report[0]
-    if isinstance(report, dict):
-        report = report.get("error") or report
-    fields = report if isinstance(report, dict) else {"message": report}
-    code, kind, param = fields.get("code"), fields.get("type"), fields.get("param")
-    stated = [n for n in (status, code, fields.get("status_code")) if type(n) is int]
-    implied = [n for word, n in _STATUS_OF_KIND if word in f"{code} {kind}"]
-    status = next((n for n in stated + implied if 400 <= n < 600), None)
-    return UpstreamError(
-        str(fields.get("message") or fields.get("detail") or report or "no reason given")[:2000],
-        status or 502,
-        next((name for name in (code, kind) if name and isinstance(name, str)), "upstream_error"),
-        transient=status is not None and (status in (408, 429) or status >= 500),
-        param=param if isinstance(param, str) else None,
-        retry_after=retry_after,
-    )

@@ -38,6 +38,9 @@ def json_response(content: object, status: int = 200) -> Response:
 
 def error_response(failure: Failure, body: ErrorBody) -> Response:
     response = json_response(body(failure), failure.status)
+    response.headers.update(failure.headers)
+    if failure.request_id:  # under the names that OpenAI's and Anthropic's SDKs read
+        response.headers.update(dict.fromkeys(("x-request-id", "request-id"), failure.request_id))
     if failure.retry_after:
         response.headers["retry-after"] = failure.retry_after
     if failure.after_side_effect:  # SDKs retry by default, which would repeat it

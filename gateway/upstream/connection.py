@@ -4,30 +4,23 @@ import asyncio
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
+from functools import lru_cache
 
 import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
-from msgspec.structs import replace
 
-from gateway.config.headers import fits_header
 from gateway.config.redaction import public_url
 from gateway.config.settings import UpstreamSettings
 from gateway.dialects import UPSTREAMS
-from gateway.dialects.base import reported_error
 from gateway.errors import UpstreamError
+from gateway.upstream.refusals import refusal
 from gateway.version import USER_AGENT
 
 NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, OSError)
 
 _TIMEOUTS = {"timeout": {"connect": 10}}
 _ERROR_BYTES = 64 * 1024
-_ADVICE = {
-    401: "Check its key (LLM_API_KEY or api_key).",
-    403: "Check that its key (LLM_API_KEY or api_key) may use this model.",
-    404: "Check the model's name (LLM_MODEL), and that the base URL ends in /v1.",
-    429: "Wait and try again, or check the account's limits.",
-}
 
 
 class Connection:
@@ -44,7 +37,7 @@ class Connection:
         self.cooling_until = 0.0
         self._base = httpx.URL(settings.base_url).copy_merge_params(settings.query)
         self._transport = transport or _pooled_transport(self._base)
-        self._urls: dict[str, httpx.URL] = {}
+        self._url = lru_cache(8)(self._url_of)
         self._headers = {name.lower(): value for name, value in settings.headers.items()}
 
     def __str__(self) -> str:
@@ -61,7 +54,7 @@ class Connection:
         key = (self.settings.forward_key and client_key) or self.settings.api_key
         request = httpx.Request(
             "GET" if body is None else "POST",
-            self._urls.get(path) or self._urls.setdefault(path, self._url(path)),
+            self._url(path),
             stream=httpx.ByteStream(body or b""),  # leaves Host and Content-Length to aiohttp
             headers={
                 "content-type": "application/json",
@@ -78,14 +71,15 @@ class Connection:
             response = await self._transport.handle_async_request(request)
         except NETWORK_ERRORS as error:
             raise UpstreamError(
-                f"No connection: {error or type(error).__name__}. Check that it is running, "
+                "No connection to the upstream. Check that it is running, "
                 "and its address (LLM_BASE_URL or base_url).",
+                private=str(error) or type(error).__name__,
                 code="upstream_unreachable",
                 transient=True,
             ) from None
         assert isinstance(response.stream, httpx.AsyncByteStream)
         if not response.is_success:
-            raise await _refusal(response, response.stream)
+            raise refusal(response, await _error_body(response.stream))
         if fault := _unreadable(response.headers):
             await response.stream.aclose()
             raise UpstreamError(fault)
@@ -106,8 +100,10 @@ class Connection:
             raise UpstreamError(f"The answer is over {limit} bytes.", code="upstream_too_large")
         return content
 
-    def _url(self, path: str) -> httpx.URL:
-        return self._base.copy_with(path=self._base.path.rstrip("/") + path)
+    def _url_of(self, target: str) -> httpx.URL:
+        path, _, query = target.partition("?")
+        url = self._base.copy_with(path=self._base.path.rstrip("/") + path)
+        return url.copy_merge_params(query)
 
     async def close(self) -> None:
         await self._transport.aclose()
@@ -148,26 +144,15 @@ def _unreadable(headers: httpx.Headers) -> str | None:
     for name, value in headers.raw:
         match name.lower():
             case b"content-encoding" if value != b"identity":
-                return "It compressed its answer, though asked not to. Check any proxy on the way."
+                return "The upstream compressed its answer unasked. Check any proxy on the way."
             case b"content-type" if value.startswith(b"text/html"):
-                return "It answered with a web page. Check its address (LLM_BASE_URL or base_url)."
+                return "The upstream sent a web page. Check its address (LLM_BASE_URL or base_url)."
     return None
 
 
-async def _refusal(response: httpx.Response, stream: httpx.AsyncByteStream) -> UpstreamError:
+async def _error_body(stream: httpx.AsyncByteStream) -> bytes:
     try:
         async with asyncio.timeout(5):
-            body = await _read(stream, _ERROR_BYTES)
+            return await _read(stream, _ERROR_BYTES)
     except NETWORK_ERRORS:
-        body = b""
-    status, wait = response.status_code, response.headers.get("retry-after", "").strip()
-    if not wait and (ms := response.headers.get("retry-after-ms", "")).isdecimal():
-        wait = f"{int(ms[:12]) / 1000:g}"
-    error = reported_error(body, status, wait if wait and fits_header(wait) else None)
-    if status == 401:  # or a client would take it for the gateway refusing its own key
-        error.failure = replace(error.failure, code="upstream_unauthorized")
-    advice = _ADVICE.get(404 if response.is_redirect else status, "")
-    said = str(error).strip()
-    return error.reworded(
-        f"HTTP {status}: {said.rstrip('.')}. {advice}" if advice else f"HTTP {status}: {said}"
-    )
+        return b""

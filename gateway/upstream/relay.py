@@ -2,6 +2,7 @@
 
 import asyncio
 from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
 
@@ -12,6 +13,8 @@ from gateway.messages import Json
 from gateway.upstream.connection import Connection
 from gateway.upstream.router import Attempts, Router, Target
 
+_MOST_PAGES = 20
+
 
 class EmbeddingsRequest(msgspec.Struct):
     model: Name
@@ -20,17 +23,28 @@ class EmbeddingsRequest(msgspec.Struct):
 
 class _Listing(msgspec.Struct):
     data: list[Json] | None
+    has_more: bool | None = None
+    last_id: str | None = None
 
 
 async def models_of(connection: Connection, settings: Settings, key: str | None) -> list[Json]:
     timeout = min(connection.settings.timeout, 5)
     limit = settings.limits.event_bytes
-    body = await connection.fetch("/models", None, key, limit=limit, timeout=timeout)
-    try:
-        listed = msgspec.json.decode(body, type=_Listing).data or []
-    except msgspec.DecodeError:
-        raise UpstreamError("Its answer is not a list of models. Check its base URL.") from None
-    return [model for model in listed if isinstance(model.get("id"), str)]
+    models: dict[str, Json] = {}
+    path = "/models"
+    for _ in range(_MOST_PAGES):
+        body = await connection.fetch(path, None, key, limit=limit, timeout=timeout)
+        try:
+            page = msgspec.json.decode(body, type=_Listing)
+        except msgspec.DecodeError:
+            raise UpstreamError("The upstream has no list of models. Check its base URL.") from None
+        known = len(models)
+        models |= {m["id"]: m for m in page.data or () if isinstance(m.get("id"), str)}
+        if not (page.has_more and len(models) > known):
+            break
+        after = page.last_id or next(reversed(models))
+        path = f"/models?{urlencode({'limit': 1000, 'after_id': after})}"
+    return list(models.values())
 
 
 async def merged_models(router: Router, settings: Settings, key: str | None) -> list[Json]:

@@ -4,22 +4,21 @@ import asyncio
 import logging
 import random
 import time
-from email.utils import parsedate_to_datetime
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import httpx
-from msgspec.structs import replace
+from msgspec import UNSET
 
 from gateway.config.redaction import Redactor
 from gateway.config.settings import Settings
 from gateway.errors import GatewayError, UpstreamError
 from gateway.upstream.connection import Connection
+from gateway.upstream.refusals import cleaned, seconds_to_wait, without_address
 
 log = logging.getLogger("gateway")
 
 _FIRST_BACKOFF = 0.25
-_REQUEST_AT_FAULT = (400, 413, 422)
 
 
 class Target(NamedTuple):
@@ -64,11 +63,18 @@ class Router:
         return sorted([first, *others], key=lambda target: target.connection.cooling_until > now)
 
     def explain(self, error: UpstreamError, target: Target, key: str | None) -> UpstreamError:
-        code, param = error.failure.code, error.failure.param
-        error.failure = replace(
-            error.failure, code=self.redact(code, key), param=param and self.redact(param, key)
-        )
-        return error.reworded(self.redact(f"{target.connection}: {error}", key))
+        """Logs which upstream failed, and makes the error fit for a client to see."""
+        connection = target.connection
+
+        def clean(text: str) -> str:
+            return without_address(self.redact(text, key), connection.settings.base_url)
+
+        failure = error.failure = cleaned(error.failure, clean)
+        # A provider's own message may quote what a user said, so it stays out of the log.
+        said = failure.message if failure.provider_code is UNSET else failure.request_id
+        facts = " ".join(filter(None, (failure.code[:64], said, self.redact(error.private, key))))
+        log.warning("%s gave %d: %r", connection, failure.status, facts)
+        return error.reworded(failure.message)
 
     async def close(self) -> None:
         for connection in self.connections.values():
@@ -94,8 +100,9 @@ class Attempts:
     async def failed(self, error: GatewayError, *, repeatable: bool) -> None:
         """`repeatable` says that nothing of this try has reached the client or been started."""
         target = self.target
-        request_at_fault = error.failure.status in _REQUEST_AT_FAULT
+        request_at_fault = error.failure.status < 500
         if isinstance(error, UpstreamError):
+            request_at_fault = error.request_at_fault
             self._router.explain(error, target, self._client_key)
             wait = self._wait_before_retry(error, target) if repeatable else None
             if wait is not None:
@@ -112,13 +119,13 @@ class Attempts:
         del self._targets[0]
         if not self._targets:
             raise self._first_error or error
-        log.warning("%s gave %d; trying a fallback", target.connection, error.failure.status)
+        log.warning("Trying a fallback for %s", target.connection)
 
     def _wait_before_retry(self, error: UpstreamError, target: Target) -> float | None:
         settings = target.connection.settings
         if not error.transient or self._tries >= settings.retries:
             return None
-        wait = _seconds(error.failure.retry_after)
+        wait = seconds_to_wait(error.failure)
         if wait is None:
             backoff: float = _FIRST_BACKOFF * 2**self._tries * random.uniform(0.5, 1)
             return min(backoff, settings.max_retry_wait)
@@ -127,17 +134,5 @@ class Attempts:
     def _cool_down(self, error: UpstreamError, target: Target) -> None:
         connection, status = target.connection, error.failure.status
         own_limit = connection.settings.forward_key and self._client_key
-        if status >= 500 or (status == 429 and not own_limit):
+        if status >= 500 or ((status == 429 or error.out_of_credit) and not own_limit):
             connection.cooling_until = time.monotonic() + connection.settings.cooldown
-
-
-def _seconds(retry_after: str | None) -> float | None:
-    if retry_after is None:
-        return None
-    try:
-        return max(float(retry_after), 0)
-    except ValueError:
-        try:
-            return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
-        except ValueError:
-            return None

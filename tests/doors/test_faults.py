@@ -108,16 +108,15 @@ async def test_an_upstream_refusal_keeps_its_status_and_hides_the_key(model, sta
     assert model.requests[0].headers["authorization"] == "Bearer sk-very-secret"
 
 
-async def test_an_upstream_that_is_down_says_what_to_check(start):
+async def test_an_upstream_that_is_down_says_what_to_check(start, caplog):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1"
         gateway = await start(upstream={"base_url": url})
         for path, body in REQUESTS:
             response = await gateway.http.post(path, json=body)
-            assert (
-                response.status_code == 502 and url in response.text and "running" in response.text
-            )
+            assert response.status_code == 502 and "LLM_BASE_URL" in response.text
+            assert "127.0.0.1" not in response.text and url in caplog.text
         async with gateway.socket() as ws:
             await ws.send('{"type": "start", "message": "hi"}')
             events = await until(frames_of(ws), "done")

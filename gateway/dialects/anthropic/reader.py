@@ -8,7 +8,8 @@ from msgspec.json import encode
 
 from gateway.dialects.anthropic import usage
 from gateway.dialects.anthropic.blocks import FINISHES, NAME, STREAMED, Block
-from gateway.dialects.base import Reader, reported_error
+from gateway.dialects.base import Reader
+from gateway.dialects.failures import reported_error
 from gateway.messages import Json, Prompt, present
 from gateway.streaming import history
 from gateway.streaming.assembler import Assembler, Call

@@ -6,34 +6,16 @@ from gateway.dialects.anthropic import usage
 from gateway.dialects.anthropic.blocks import FINISHES, NAME, Block
 from gateway.dialects.base import failure_of
 from gateway.dialects.block_writer import BlockWriter
-from gateway.errors import Failure
+from gateway.dialects.failures import anthropic_error
 from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
 from gateway.messages import Json, present
 
-_ERROR_TYPES = {
-    401: "authentication_error",
-    402: "billing_error",
-    403: "permission_error",
-    404: "not_found_error",
-    409: "conflict_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    503: "overloaded_error",
-    504: "timeout_error",
-    529: "overloaded_error",
-}
 _STOP_REASONS = {"stop": "end_turn", "content_filter": "refusal"}
 _FLOWING: dict[str, type[Token] | type[Reasoning]] = {"text": Token, "thinking": Reasoning}
 _DELTA = (
     b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,'
     b'"delta":{"type":"%b_delta","%b":%%b}}\n\n'
 )
-
-
-def error_body(failure: Failure) -> Json:
-    kind = "api_error" if failure.status >= 500 else "invalid_request_error"
-    error = {"type": _ERROR_TYPES.get(failure.status, kind), "message": failure.message}
-    return {"type": "error", "error": error}
 
 
 class MessageWriter(BlockWriter):
@@ -148,7 +130,7 @@ class MessageWriter(BlockWriter):
 
     def _end(self, done: Done) -> None:
         if failure := failure_of(done):
-            self.send(error_body(failure))
+            self.send(anthropic_error(failure))
             return
         if done.refusal:
             self._say(Token, {"type": "text", "text": ""}, done.refusal)

@@ -6,7 +6,7 @@ from gateway.dialects.base import Dialect, Door, bearer
 from gateway.dialects.chat.door import parse
 from gateway.dialects.chat.reader import ChatReader
 from gateway.dialects.chat.request import request
-from gateway.dialects.chat.writer import error_body
+from gateway.dialects.failures import openai_error
 
 DIALECT = Dialect(
     name="chat",
@@ -18,4 +18,4 @@ DIALECT = Dialect(
     legal_id=None,
     foreign_id=re.compile(r"[a-zA-Z0-9]{9}"),  # the strictest rule among its providers
 )
-DOOR = Door(name="chat", parse=parse, error=error_body)
+DOOR = Door(name="chat", parse=parse, error=openai_error)

@@ -6,8 +6,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from gateway.dialects.base import Reader, reported_error, text_of
+from gateway.dialects.base import Reader, text_of
 from gateway.dialects.chat.merging import finalised, merge
+from gateway.dialects.failures import reported_error
 from gateway.messages import Json, Prompt
 from gateway.streaming import history
 from gateway.streaming.assembler import Assembler, Finish

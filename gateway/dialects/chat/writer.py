@@ -9,20 +9,13 @@ from msgspec.json import Decoder, decode, encode
 
 from gateway.dialects.base import Collector, Writer, failure_of
 from gateway.dialects.chat.merging import finalised, merge
-from gateway.errors import Failure
+from gateway.dialects.failures import openai_error
 from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
 from gateway.messages import Json
 
 _ROLE = re.compile(rb'"role": ?"assistant", ?|, ?"role": ?"assistant"')
 _MAX_CHOICES = 128
 _ENVELOPE = ("id", "created", "model", "system_fingerprint")
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-
-
-def error_body(failure: Failure) -> Json:
-    kind = "server_error" if failure.status >= 500 else "invalid_request_error"
-    error = {"message": failure.message, "type": _ERROR_TYPES.get(failure.status, kind)}
-    return {"error": error | {"param": failure.param, "code": failure.code}}
 
 
 class _Chunks:
@@ -166,7 +159,7 @@ class ChunkWriter(Writer):
 
     def _ending(self, done: Done) -> list[bytes]:
         if failure := failure_of(done):
-            return [encode(error_body(failure))]
+            return [encode(openai_error(failure))]
         chunks = self._chunks.of(done)
         if self._include_usage and done.usage:
             chunks.append(self._chunks.envelope | {"choices": [], "usage": done.usage})

@@ -1,7 +1,7 @@
 """OpenAI Responses, as an upstream and as a door."""
 
 from gateway.dialects.base import Dialect, Door, bearer
-from gateway.dialects.chat.writer import error_body
+from gateway.dialects.failures import openai_error
 from gateway.dialects.responses.door import parse
 from gateway.dialects.responses.items import NAME
 from gateway.dialects.responses.reader import ResponseReader
@@ -10,4 +10,4 @@ from gateway.dialects.responses.request import request, tool
 DIALECT = Dialect(
     name=NAME, path="/responses", headers=bearer, tool=tool, request=request, reader=ResponseReader
 )
-DOOR = Door(name=NAME, parse=parse, error=error_body)
+DOOR = Door(name=NAME, parse=parse, error=openai_error)

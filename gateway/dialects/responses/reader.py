@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Struct, convert
 from msgspec.json import encode
 
-from gateway.dialects.base import Reader, reported_error, text_of
+from gateway.dialects.base import Reader, text_of
+from gateway.dialects.failures import reported_error
 from gateway.dialects.responses import usage
 from gateway.dialects.responses.items import NAME, PROSE, PROSE_OF_DELTA, REFUSAL, TEXT, Prose
 from gateway.messages import Json, Prompt

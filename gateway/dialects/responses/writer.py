@@ -6,7 +6,7 @@ from msgspec.json import decode, encode
 
 from gateway.dialects.base import failure_of
 from gateway.dialects.block_writer import BlockWriter
-from gateway.dialects.chat.writer import error_body
+from gateway.dialects.failures import openai_error
 from gateway.dialects.responses import usage
 from gateway.dialects.responses.items import (
     NAME,
@@ -217,7 +217,7 @@ class ResponseWriter(BlockWriter):
         response["usage"] = usage.from_common(done.usage) if done.usage else None
         if failure := failure_of(done):
             # The documented event has these fields at its top, but the SDK raises only for `error`.
-            body = error_body(failure)
+            body = openai_error(failure)
             self.send(body["error"] | body | {"type": "error"})
             response |= {"status": "failed"} | body
         else:
