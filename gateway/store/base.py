@@ -1,15 +1,21 @@
 """What a store must do. It knows nothing of runs: their rules are written once, above it.
 
-A key holds either fields or a log. A log's entries are ordered by a number that the writer chooses.
+A key holds fields, a log or an index. A log's entries are ordered by a number that the writer
+chooses. An index's members are ordered by a time, and each can be moved, removed or left to expire.
 """
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
-FORMAT = 1
-"""The version of everything that is stored, the layout in `gateway.runs` included."""
+from gateway.errors import StoreError
+
+FORMAT = 2
+"""The version of everything that is stored, the layout of the records included."""
+
+UPGRADE = "upgrade"
+"""While records of an earlier format remain, this key's field `from` names that format."""
 
 
 class Set(Struct, frozen=True, gc=False):
@@ -39,8 +45,25 @@ class Append(Struct, frozen=True, gc=False):
     data: bytes
 
 
+class Index(Struct, frozen=True, gc=False):
+    """Put a member in an index, or move it. It leaves this much later; with `None`, it stays.
+
+    `at` is below 2**53, and fine enough that few members share one.
+    """
+
+    key: str
+    member: str
+    at: int
+    seconds: float | None = None
+
+
+class Unindex(Struct, frozen=True, gc=False):
+    key: str
+    member: str
+
+
 class Expire(Struct, frozen=True, gc=False):
-    """Delete an existing key this much later; with `None`, keep it."""
+    """Delete existing fields or a log this much later; with `None`, keep it."""
 
     key: str
     seconds: float | None
@@ -73,9 +96,11 @@ class Fewer(Struct, frozen=True, gc=False):
     limit: int
 
 
-Write = Set | Unset | Add | Append | Expire | Delete
+Write = Set | Unset | Add | Append | Index | Unindex | Expire | Delete
 Guard = Equals | Below | Fewer
 Entry = tuple[int, bytes]
+Place = tuple[int, str]
+"""In an index: a member's `at`, and the member."""
 
 
 class Change(Struct, frozen=True):
@@ -86,23 +111,46 @@ class Change(Struct, frozen=True):
     sync: bool = False
 
 
+def only_removes(changes: Sequence[Change]) -> bool:
+    """A full store takes such a commit, since that is how room is made."""
+    kinds = {type(write) for change in changes for write in change.writes}
+    return bool(kinds) and kinds <= {Delete, Unset, Unindex}
+
+
+def check_format(found: int) -> None:
+    if found > FORMAT:
+        raise StoreError(f"its format, {found}, is from a later release")
+
+
 class Store(Protocol):
-    """Every method raises `StoreError` while the store is full or unreachable."""
+    """Every method raises `StoreError` while the store is unreachable."""
 
     async def open(self, node: str) -> None:
-        """Join as a live node. Raises `ConfigError` for a store that cannot be used."""
+        """Join as a live node. Raises `ConfigError` for a store that cannot be used.
+
+        A store of an earlier format is marked as `FORMAT`, and gets the key `UPGRADE`.
+        """
 
     async def close(self) -> None:
         """Leave, so that this node no longer counts as live."""
 
     async def commit(self, changes: Sequence[Change]) -> list[Guard | None]:
-        """Apply the changes in order. For each, the first guard that did not hold."""
+        """Apply the changes in order. For each, the first guard that did not hold.
 
-    async def get(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
-        """The fields of each key."""
+        A full store refuses any commit, even an empty one, unless it `only_removes`.
+        """
+
+    async def get(self, keys: Sequence[str], only: Sequence[str] = ()) -> list[dict[str, bytes]]:
+        """The fields of each key: all of them, or `only` those named."""
 
     async def read(self, cursors: Sequence[tuple[str, int]], limit: int) -> list[list[Entry]]:
         """For each log, its first `limit` entries above the number."""
 
+    async def page(self, key: str, after: Place | None, limit: int) -> list[Place]:
+        """An index's members, newest first. `after` need not be in it any more."""
+
+    def walk(self, prefix: str) -> AsyncIterator[list[str]]:
+        """The keys with fields that start so, in batches, some perhaps twice. It is a scan."""
+
     async def beat(self) -> set[str]:
-        """Called about once a second: stay live, do upkeep, and list the live nodes."""
+        """About once a second: stay live, remove what has expired, and list the live nodes."""

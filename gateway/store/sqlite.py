@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from gateway.errors import ConfigError, StoreError
 from gateway.store.base import (
     FORMAT,
+    UPGRADE,
     Add,
     Append,
     Below,
@@ -21,9 +22,13 @@ from gateway.store.base import (
     Expire,
     Fewer,
     Guard,
+    Index,
+    Place,
     Set,
+    Unindex,
     Unset,
     Write,
+    check_format,
 )
 from gateway.store.presence import Presence
 
@@ -43,6 +48,13 @@ CREATE TABLE IF NOT EXISTS fields (key TEXT, field TEXT, value BLOB, PRIMARY KEY
 CREATE TABLE IF NOT EXISTS entries (key TEXT, seq INTEGER, data BLOB, PRIMARY KEY (key, seq));
 CREATE TABLE IF NOT EXISTS expiries (key TEXT PRIMARY KEY, at REAL) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS expiries_at ON expiries (at);
+CREATE TABLE IF NOT EXISTS members (
+    key TEXT, member TEXT, at INTEGER, ends REAL, PRIMARY KEY (key, member)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS members_at ON members (key, at, member);
+CREATE INDEX IF NOT EXISTS members_ends ON members (ends) WHERE ends IS NOT NULL;
+INSERT OR IGNORE INTO fields SELECT '{UPGRADE}', 'from', CAST(user_version AS BLOB)
+    FROM pragma_user_version WHERE user_version BETWEEN 1 AND {FORMAT - 1};
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
@@ -52,7 +64,8 @@ _SET = (
     "INSERT INTO fields VALUES (?1, ?2, ?3)"
     " ON CONFLICT (key, field) DO UPDATE SET value = ?3 WHERE value != ?3"
 )
-_TABLES = ("fields", "entries", "expiries")
+_DUE_MEMBERS = "SELECT key, member FROM members WHERE ends <= ? LIMIT 20000"
+_TABLES = ("fields", "entries", "members", "expiries")
 
 
 class SqliteStore:
@@ -80,12 +93,11 @@ class SqliteStore:
         ).fetchone()
         if tables and application != _APPLICATION_ID:
             raise sqlite3.DatabaseError("it is another program's database")
-        if version > FORMAT:
-            raise sqlite3.DatabaseError(f"its format, {version}, is from a later release")
+        check_format(version)
         # Of two that switch a new file to WAL together, SQLite fails one instead of making it wait.
         with self._presence.alone():
             db.executescript(_PRAGMAS)
-            if not tables:
+            if version < FORMAT:
                 db.executescript(_SCHEMA)
         self._presence.join(node)
 
@@ -96,15 +108,36 @@ class SqliteStore:
     async def commit(self, changes: Sequence[Change]) -> list[Guard | None]:
         return await self._in_thread(self._commit, changes)
 
-    async def get(self, keys: Sequence[str]) -> list[dict[str, bytes]]:
+    async def get(self, keys: Sequence[str], only: Sequence[str] = ()) -> list[dict[str, bytes]]:
         query = "SELECT field, value FROM fields WHERE key = ?"
-        return await self._in_thread(lambda: [dict(self._db.execute(query, (k,))) for k in keys])
+        if only:
+            query += f" AND field IN ({','.join('?' * len(only))})"
+        return await self._in_thread(
+            lambda: [dict(self._db.execute(query, (key, *only))) for key in keys]
+        )
 
     async def read(self, cursors: Sequence[tuple[str, int]], limit: int) -> list[list[Entry]]:
         query = "SELECT seq, data FROM entries WHERE key = ? AND seq > ? ORDER BY seq LIMIT ?"
         return await self._in_thread(
             lambda: [self._db.execute(query, (*cursor, limit)).fetchall() for cursor in cursors]
         )
+
+    async def page(self, key: str, after: Place | None, limit: int) -> list[Place]:
+        query = (
+            "SELECT at, member FROM members WHERE key = ? AND (at, member) < (?, ?)"
+            " ORDER BY at DESC, member DESC LIMIT ?"
+        )
+        return await self._rows(query, key, *(after or (2**53, "")), limit)
+
+    async def walk(self, prefix: str) -> AsyncIterator[list[str]]:
+        query = "SELECT DISTINCT key FROM fields WHERE key >= ? ORDER BY key LIMIT 500"
+        start = prefix
+        while keys := [key for (key,) in await self._rows(query, start) if key.startswith(prefix)]:
+            yield keys
+            start = keys[-1] + "\0"
+
+    async def _rows(self, query: str, *values: object) -> list[Any]:
+        return await self._in_thread(lambda: self._db.execute(query, values).fetchall())
 
     async def beat(self) -> set[str]:
         return await self._in_thread(self._beat)
@@ -113,7 +146,8 @@ class SqliteStore:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(error) from None
+            unsure = getattr(error, "sqlite_errorname", "") == "SQLITE_IOERR_FSYNC"
+            raise StoreError(error, unsure=unsure) from None
 
     def _beat(self) -> set[str]:
         now = (time.time(),)
@@ -122,6 +156,8 @@ class SqliteStore:
                 db.execute("BEGIN IMMEDIATE")
                 for table in _TABLES:
                     db.execute(f"DELETE FROM {table} WHERE key IN ({_DUE})", now)
+        if self._db.execute(_DUE_MEMBERS, now).fetchone():
+            self._db.execute(f"DELETE FROM members WHERE (key, member) IN ({_DUE_MEMBERS})", now)
         return self._presence.live_nodes()
 
     def _commit(self, changes: Sequence[Change]) -> list[Guard | None]:
@@ -170,6 +206,11 @@ class SqliteStore:
                 execute("DELETE FROM fields WHERE key = ? AND field = ?", (key, field))
             case Add(key, field, amount):
                 self._write(Set(key, field, b"%d" % (int(self._value(key, field) or 0) + amount)))
+            case Index(key, member, at, seconds):
+                ends = None if seconds is None else time.time() + seconds
+                execute("REPLACE INTO members VALUES (?, ?, ?, ?)", (key, member, at, ends))
+            case Unindex(key, member):
+                execute("DELETE FROM members WHERE key = ? AND member = ?", (key, member))
             case Expire(key, None):
                 execute("DELETE FROM expiries WHERE key = ?", (key,))
             case Expire(key, seconds) if seconds is not None:

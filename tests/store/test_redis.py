@@ -34,8 +34,8 @@ async def test_a_store_that_cannot_be_used_is_named_without_its_password(redis):
     assert "invalid username-password" in await complaint(redis.url.replace("of-redis", "wrong"))
     assert "percent-encoded" in await complaint(redis.url.replace("-of-", "/"))
     assert "not a Redis URL" in await complaint(redis.url + "?hunter2=1")
-    await redis.command("SET", "gateway:format", 2)
-    assert "format, 2, is from a later release" in await complaint(redis.url)
+    await redis.command("SET", "gateway:format", 3)
+    assert "format, 3, is from a later release" in await complaint(redis.url)
     await redis.kill()
     assert f"store redis://127.0.0.1:{redis.port}/0" in await complaint(redis.url)
 
@@ -107,7 +107,7 @@ async def test_runs_whose_records_are_lost_end_with_an_error(model, node, redis)
     assert (await gateway.run(conversation="c"))[-1]["text"] == "Hello"
     assert await stray_tasks(gateway) == []
     await answers_with(200, lambda: gateway.http.get("/healthz"))
-    assert await redis.command("GET", "gateway:format") == b"1"
+    assert await redis.command("GET", "gateway:format") == b"2"
 
 
 async def test_a_run_opened_by_a_write_that_timed_out_is_closed(model, node, redis, monkeypatch):

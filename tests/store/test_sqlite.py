@@ -55,7 +55,7 @@ async def test_gateways_that_start_together_share_one_new_file(tmp_path):
 @pytest.mark.parametrize(
     ("script", "complaint"),
     [
-        ("PRAGMA user_version = 2", "format, 2, is from a later release"),
+        ("PRAGMA user_version = 3", "format, 3, is from a later release"),
         ("PRAGMA application_id = 7", "another program's database"),
     ],
 )

@@ -7,6 +7,7 @@ import pytest
 from gateway.config.load import load_settings
 from gateway.store import make_store
 from gateway.store.base import (
+    UPGRADE,
     Add,
     Append,
     Below,
@@ -15,9 +16,12 @@ from gateway.store.base import (
     Equals,
     Expire,
     Fewer,
+    Index,
     Set,
+    Unindex,
     Unset,
 )
+from gateway.store.upgrade import upgrade
 from tests.support.steps import durable
 
 
@@ -106,3 +110,73 @@ async def test_a_node_is_live_until_it_leaves(connect):
     assert await first.beat() == await second.beat() == {"node_a", "node_b"}
     await second.close()
     assert await first.beat() == {"node_a"}
+
+
+async def test_only_the_fields_asked_for_are_read(connect):
+    store = await connect()
+    await write(store, Set("k", "a", b""), Set("k", "b", b"2"), Set("k", "c", b"3"))
+    assert await store.get(["k", "none"], ["a", "c", "x"]) == [{"a": b"", "c": b"3"}, {}]
+
+
+async def test_an_index_is_paged_newest_first_while_it_changes(connect):
+    store, far = await connect(), 2**53 - 10
+    places = [(far + n // 4, f"北\0{n}") for n in range(20)]
+    await write(store, *(Index("i", member, at) for at, member in places), Index("j", "x", 1))
+    seen = []
+    while page := await store.page("i", seen[-1] if seen else None, 3):
+        assert len(page) <= 3
+        seen += page
+        await write(store, Unindex("i", page[-1][1]))
+    assert sorted(seen) == sorted(places)
+    assert [at for at, _ in seen] == [at for at, _ in reversed(places)]
+
+    await write(store, Delete("i"), Index("j", "y", 2), Index("j", "x", 3), Unindex("j", "never"))
+    assert await store.page("i", None, 9) == []
+    assert await store.page("j", None, 9) == [(3, "x"), (2, "y")]
+
+
+async def test_members_of_an_index_expire_each_at_its_own_time(connect):
+    store = await connect()
+    await write(store, *(Index("i", member, 1, 0.05) for member in ("kept", "late", "due")))
+    await write(store, Index("i", "kept", 2), Index("i", "late", 3, float("inf")))
+    await write(store, Index("i", "next", 4, 0.2))
+    while len(await store.page("i", None, 9)) > 2:
+        await asyncio.sleep(0.05)
+        await store.beat()
+    assert await store.page("i", None, 9) == [(3, "late"), (2, "kept")]
+
+
+async def test_a_walk_finds_the_keys_with_a_prefix(connect):
+    store, keys = await connect(), {f"a*%[:{n}\0北" for n in range(1200)} | {"a*%[:"}
+    await write(store, *(Set(key, f, b"") for key in [*keys, "a", "ab%[:", "b"] for f in "12"))
+    await write(store, Append("a*%[:log", 1, b""))
+    assert {key async for batch in store.walk("a*%[:") for key in batch} == keys
+
+
+@durable
+async def test_an_upgrade_outlasts_a_crash_and_a_slow_node_undoes_nothing(connect):
+    quick, slow = await connect("node_a"), await connect("node_b")
+    await write(quick, Set(UPGRADE, "from", b"1"), Set("old:1", "f", b""), Set("old:2", "f", b""))
+
+    def step(interruption):
+        async def index_them(store):
+            keys = sorted([key async for batch in store.walk("old:") for key in batch])
+            for at, key in enumerate(keys):
+                yield [Change([Index("i", key, at)])]
+                await interruption()
+
+        return {1: index_them}
+
+    async def crash():
+        raise InterruptedError
+
+    async def be_overtaken():
+        await upgrade(quick, step(lambda: asyncio.sleep(0)))
+        assert await quick.page("i", None, 9) == [(1, "old:2"), (0, "old:1")]
+        await write(quick, Delete("old:2"), Unindex("i", "old:2"))
+
+    with pytest.raises(InterruptedError):
+        await upgrade(quick, step(crash))
+    await upgrade(slow, step(be_overtaken))
+    await upgrade(slow, step(crash))
+    assert await slow.page("i", None, 9) == [(0, "old:1")]
