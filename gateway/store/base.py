@@ -45,6 +45,13 @@ class Append(Struct, frozen=True, gc=False):
     data: bytes
 
 
+class Unappend(Struct, frozen=True, gc=False):
+    """Remove one entry. Later ones must still be numbered above every one that the log has had."""
+
+    key: str
+    seq: int
+
+
 class Index(Struct, frozen=True, gc=False):
     """Put a member in an index, or move it. It leaves this much later; with `None`, it stays.
 
@@ -96,7 +103,7 @@ class Fewer(Struct, frozen=True, gc=False):
     limit: int
 
 
-Write = Set | Unset | Add | Append | Index | Unindex | Expire | Delete
+Write = Set | Unset | Add | Append | Unappend | Index | Unindex | Expire | Delete
 Guard = Equals | Below | Fewer
 Entry = tuple[int, bytes]
 Place = tuple[int, str]
@@ -114,7 +121,7 @@ class Change(Struct, frozen=True):
 def only_removes(changes: Sequence[Change]) -> bool:
     """A full store takes such a commit, since that is how room is made."""
     kinds = {type(write) for change in changes for write in change.writes}
-    return bool(kinds) and kinds <= {Delete, Unset, Unindex}
+    return bool(kinds) and kinds <= {Delete, Unset, Unappend, Unindex}
 
 
 def check_format(found: int) -> None:
@@ -149,8 +156,8 @@ class Store(Protocol):
     async def page(self, key: str, after: Place | None, limit: int) -> list[Place]:
         """An index's members, newest first. `after` need not be in it any more."""
 
-    def walk(self, prefix: str) -> AsyncIterator[list[str]]:
-        """The keys with fields that start so, in batches, some perhaps twice. It is a scan."""
+    def walk(self, prefix: str) -> AsyncIterator[dict[str, float | None]]:
+        """Scans for the keys with fields that start so, and their seconds left. Some may repeat."""
 
     async def beat(self) -> set[str]:
         """About once a second: stay live, remove what has expired, and list the live nodes."""

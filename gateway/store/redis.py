@@ -88,13 +88,16 @@ class RedisStore:
         places = [(int(float(score)), member.decode()) for member, score in _pairs(tied + older)]
         return [place for place in places if place < after][:limit]
 
-    async def walk(self, prefix: str) -> AsyncIterator[list[str]]:
+    async def walk(self, prefix: str) -> AsyncIterator[dict[str, float | None]]:
         pattern, cursor = re.sub(r"[*?[\]\\]", r"\\\g<0>", PREFIX + prefix) + "*", None
         while cursor != b"0":
             scan = "SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000, "TYPE", "hash"
             [(cursor, keys)] = await self._ask(scan)
-            if keys:
-                yield [key.decode().removeprefix(PREFIX) for key in keys]
+            lives = await self._ask(*(("PTTL", key) for key in keys))
+            yield {
+                key.decode().removeprefix(PREFIX): None if left == -1 else max(left, 0) / 1000
+                for key, left in zip(keys, lives, strict=True)
+            }
 
     async def beat(self) -> set[str]:
         now = time.time()

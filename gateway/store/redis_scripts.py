@@ -20,6 +20,7 @@ from gateway.store.base import (
     Guard,
     Index,
     Set,
+    Unappend,
     Unindex,
     Unset,
     Write,
@@ -151,6 +152,8 @@ def _commands(write: Write) -> list[Command]:
             return [("HSET", key, field, value)]
         case Append(_, seq, data):
             return [("XADD", key, f"0-{seq}", "data", data)]
+        case Unappend(_, seq):
+            return [("XDEL", key, f"0-{seq}")]
         case Unset(_, field):
             return [("HDEL", key, field)]
         case Add(_, field, amount):

@@ -25,6 +25,7 @@ from gateway.store.base import (
     Index,
     Place,
     Set,
+    Unappend,
     Unindex,
     Unset,
     Write,
@@ -129,12 +130,18 @@ class SqliteStore:
         )
         return await self._rows(query, key, *(after or (2**53, "")), limit)
 
-    async def walk(self, prefix: str) -> AsyncIterator[list[str]]:
-        query = "SELECT DISTINCT key FROM fields WHERE key >= ? ORDER BY key LIMIT 500"
+    async def walk(self, prefix: str) -> AsyncIterator[dict[str, float | None]]:
+        query = (
+            "SELECT key, max(at - ?, 0) FROM fields LEFT JOIN expiries USING (key)"
+            " WHERE key >= ? GROUP BY key ORDER BY key LIMIT 500"
+        )
         start = prefix
-        while keys := [key for (key,) in await self._rows(query, start) if key.startswith(prefix)]:
-            yield keys
-            start = keys[-1] + "\0"
+        while True:
+            rows = await self._rows(query, time.time(), start)
+            if not (found := {key: left for key, left in rows if key.startswith(prefix)}):
+                return
+            yield found
+            start = rows[-1][0] + "\0"
 
     async def _rows(self, query: str, *values: object) -> list[Any]:
         return await self._in_thread(lambda: self._db.execute(query, values).fetchall())
@@ -202,6 +209,8 @@ class SqliteStore:
                 execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", (key, seq, data))
             case Set(key, field, value):
                 execute(_SET, (key, field, value))
+            case Unappend(key, seq):
+                execute("DELETE FROM entries WHERE key = ? AND seq = ?", (key, seq))
             case Unset(key, field):
                 execute("DELETE FROM fields WHERE key = ? AND field = ?", (key, field))
             case Add(key, field, amount):

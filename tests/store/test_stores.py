@@ -18,6 +18,7 @@ from gateway.store.base import (
     Fewer,
     Index,
     Set,
+    Unappend,
     Unindex,
     Unset,
 )
@@ -60,6 +61,8 @@ async def test_logs_are_read_in_order_and_a_repeated_append_does_nothing(connect
         [],
     ]
     assert await store.get(["k"]) == [{"after": b"1"}]
+    await write(store, Unappend("log", 9), Unappend("log", far), Unappend("none", 1))
+    assert await store.read([("log", 0)], 9) == [[(2, b"2"), (10, b"10")]]
     await write(store, Delete("log"), Delete("k"))
     assert (await store.read([("log", 0)], 1), await store.get(["k"])) == ([[]], [{}])
 
@@ -149,8 +152,9 @@ async def test_members_of_an_index_expire_each_at_its_own_time(connect):
 async def test_a_walk_finds_the_keys_with_a_prefix(connect):
     store, keys = await connect(), {f"a*%[:{n}\0北" for n in range(1200)} | {"a*%[:"}
     await write(store, *(Set(key, f, b"") for key in [*keys, "a", "ab%[:", "b"] for f in "12"))
-    await write(store, Append("a*%[:log", 1, b""))
-    assert {key async for batch in store.walk("a*%[:") for key in batch} == keys
+    await write(store, Append("a*%[:log", 1, b""), Expire("a*%[:", 1000))
+    found = {key: left async for batch in store.walk("a*%[:") for key, left in batch.items()}
+    assert found == dict.fromkeys(keys) | {"a*%[:": pytest.approx(1000, abs=60)}
 
 
 @durable
