@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 Positive = Annotated[int, Meta(gt=0)]
 
@@ -23,7 +24,8 @@ class Caller(Struct, frozen=True):
     """`models` and `tools` are glob patterns; `None` allows all.
 
     Only a `trusted` caller may send system or tool messages. `parent` is the key that minted an
-    end user's token: it can act on that user's runs, and its quota covers them too.
+    end user's token, or a user's team. Every ancestor can act on the caller's runs, and its rights
+    and its quota hold for the caller too.
     """
 
     id: str
@@ -33,6 +35,16 @@ class Caller(Struct, frozen=True):
     trusted: bool = True
     quota: Quota | None = None
     parent: "Caller | None" = None
+
+    def __post_init__(self) -> None:
+        if parent := self.parent:
+            force_setattr(self, "approve", self.approve and parent.approve)
+            force_setattr(self, "trusted", self.trusted and parent.trusted)
+
+    @property
+    def lineage(self) -> "tuple[Caller, ...]":
+        """This caller, its parent, and so on."""
+        return (self, *self.parent.lineage) if self.parent else (self,)
 
     def may_use_model(self, name: str) -> bool:
         return _matches(name, self.models) and (not self.parent or self.parent.may_use_model(name))

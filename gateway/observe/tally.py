@@ -21,7 +21,7 @@ class Tally(Trace):
         self, plan: Plan, log: RunLog, metrics: Metrics, models: ModelLabels, tools: Registry
     ) -> None:
         caller = plan.caller
-        self.line = Line(time.time(), plan.id, plan.door, (caller.parent or caller).id, plan.model)
+        self.line = Line(time.time(), plan.id, plan.door, caller.lineage[-1].id, plan.model)
         if caller.parent:
             self.line.user = caller.id
         self._log = log

@@ -16,13 +16,13 @@ from gateway.store.base import Add, Below, Change, Expire, Fewer, Guard, Set, St
 
 
 def _quotas(caller: Caller) -> Iterator[tuple[str, Quota]]:
-    for holder in (caller, caller.parent):
-        if holder and holder.quota:
+    for holder in caller.lineage:
+        if holder.quota:
             yield holder.account, holder.quota
 
 
 def is_limited(caller: Caller) -> bool:
-    return bool(caller.quota or (caller.parent and caller.parent.quota))
+    return any(holder.quota for holder in caller.lineage)
 
 
 async def admit(store: Store, caller: Caller, run: str, node: str) -> None:

@@ -115,7 +115,7 @@ class Registry:
             None if names is None else tuple(names),
             frozenset(prompt.tool_names) if prompt.tools else None,
             request.interactive,
-            *(_patterns(holder) for holder in (caller, caller.parent)),
+            *(tuple(holder.tools) for holder in caller.lineage if holder.tools is not None),
         )
         return Toolset() if prompt.options.get("tool_choice") == "none" else selected
 
@@ -124,7 +124,7 @@ class Registry:
         names: tuple[str, ...] | None,
         hidden: frozenset[str] | None,
         can_ask: bool,
-        *allowed: tuple[str, ...] | None,
+        *allowed: tuple[str, ...],
     ) -> Toolset:
         holders = [Caller("", tools=patterns) for patterns in allowed]
         offered = {
@@ -142,7 +142,3 @@ class Registry:
                 )
         chosen = offered if names is None else names
         return Toolset(offered[name] for name in chosen if name not in (hidden or ()))
-
-
-def _patterns(holder: Caller | None) -> tuple[str, ...] | None:
-    return None if holder is None or holder.tools is None else tuple(holder.tools)
