@@ -17,7 +17,8 @@ from gateway.errors import ConfigError, StoreError
 from gateway.observe.monitor import Monitor
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
-from gateway.store import make_store
+from gateway.store import make_store, store_name
+from gateway.store.base import Store
 from gateway.store.plan import new_node_id
 from gateway.store.writer import StoreWriter
 from gateway.tools.base import Tool
@@ -44,46 +45,54 @@ class Gateway:
         **settings: Any,
     ) -> None:
         self.settings = load_settings(config, settings | {"tools": tool_settings or {}})
-        transport = None
+        self._transport = None
         if self.settings.demo:
             from gateway import demo
 
-            self.settings, transport = demo.settings_for(self.settings), demo.DemoModel()
+            self.settings, self._transport = demo.settings_for(self.settings), demo.DemoModel()
             tools = [*demo.TOOLS, *tools]
-        store, redact = make_store(self.settings), Redactor(self.settings)
-        registry = Registry(*build_sources(self.settings.tools, self.settings.mcp, tools))
-        self.monitor = Monitor(self.settings, registry)
+        self._auth = auth
+        self._registry = Registry(*build_sources(self.settings.tools, self.settings.mcp, tools))
+        self.monitor = Monitor(self.settings, self._registry)
+        self._assemble(make_store(self.settings))  # now, so that a bad setting is named at once
+        self._started: AsyncExitStack | None = None
+        self._starting = asyncio.Lock()
+
+    def _assemble(self, store: Store) -> None:
+        """The parts that serve one start, in one process."""
+        settings, redact = self.settings, Redactor(self.settings)
         self.services = Services(
             node=new_node_id(),
-            settings=self.settings,
-            router=Router(self.settings, redact, transport),
-            registry=registry,
+            settings=settings,
+            router=Router(settings, redact, self._transport),
+            registry=self._registry,
             store=store,
             writer=StoreWriter(store),
             redact=redact,
             observe=self.monitor.observe,
         )
         self.runs = Runs(self.services)
-        self.gate = Gate(self.settings, store, auth)
+        self.gate = Gate(settings, store, self._auth)
         self.doors = Doors(self.services, self.runs, self.gate, self.monitor)
-        self._exit = GracefulExit(self.runs.node.drain, self.settings.runs.shutdown)
-        self._started: AsyncExitStack | None = None
-        self._starting = asyncio.Lock()
+        self._exit = GracefulExit(self.runs.node.drain, settings.runs.shutdown)
+        self._fresh_in: int | None = os.getpid()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._lifespan(receive, send)
             return
         if not self._started:  # a mounted app is told of no start-up
-            await self.start()
-            self._exit.install()
+            await self.__aenter__()
         await self.doors(scope, receive, send)
 
     async def start(self) -> None:
-        services, node = self.services, self.runs.node
         async with self._starting, AsyncExitStack() as stack:
             if self._started:
                 return
+            if self._fresh_in != os.getpid():  # used before, or inherited through a fork
+                in_memory = store_name(self.settings) == "memory"
+                self._assemble(self.services.store if in_memory else make_store(self.settings))
+            services, node, self._fresh_in = self.services, self.runs.node, None
             await services.store.open(services.node)
             stack.push_async_callback(services.store.close)
             stack.push_async_callback(services.router.close)
@@ -95,11 +104,22 @@ class Gateway:
             await node.start()
             stack.callback(self._exit.uninstall)
             self._started = stack.pop_all()
+            self._closer = asyncio.create_task(self._close_when_cancelled(self._started))
+
+    async def _close_when_cancelled(self, started: AsyncExitStack) -> None:
+        """By `close`, or by the event loop's end: a mounted app is told of no shutdown either."""
+        try:
+            async with started:
+                await asyncio.Event().wait()
+        finally:
+            self._started, self._starting = None, asyncio.Lock()
 
     async def close(self) -> None:
-        if started := self._started:
-            await started.aclose()
-            self._started = None
+        if self._started:
+            await asyncio.sleep(0)  # a task that has not begun would skip its clean-up
+            if not self._closer.cancelling():
+                self._closer.cancel()
+            await asyncio.wait([self._closer])
 
     async def __aenter__(self) -> Self:
         await self.start()

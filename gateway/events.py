@@ -3,7 +3,7 @@
 Every run ends in exactly one `Done`, and every `ToolStart` gets exactly one `ToolResult`.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -134,3 +134,4 @@ PublicEvent = (
     | Done
 )
 Event = PublicEvent | Frame | ClientCall
+E = TypeVar("E", bound=Event)

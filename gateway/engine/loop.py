@@ -1,62 +1,69 @@
 """The loop: ask the model, assemble its reply, execute its calls, and repeat."""
 
-from typing import TYPE_CHECKING
-
+from gateway.engine.config import RunConfig
+from gateway.engine.executor import Executor
+from gateway.engine.progress import Progress
 from gateway.engine.round import Round
-from gateway.errors import GatewayError
-from gateway.events import Reason
+from gateway.engine.seams import AskFirst, CallModel, CallTool, Sink
+from gateway.events import Reason, Token
+from gateway.messages import Message
 from gateway.streaming import history
-from gateway.streaming.assembler import Assembler, Call
-from gateway.upstream.exchange import Exchange
-from gateway.upstream.router import Attempts
-
-if TYPE_CHECKING:
-    from gateway.runs.run import Run
 
 
-async def converse(run: "Run", unfinished: list[Call]) -> Reason:
-    """`unfinished` are the calls of a round that a restart broke into."""
-    progress, calls = run.progress, unfinished
-    while True:
-        if calls:
-            await run.executor.execute(calls)
-            if progress.handed_over:
-                return "stop"
-            history.add_results(progress.messages, run.executor.results)
+class Engine:
+    """Call `run`, and then `finish`, however that ended."""
 
-        progress.round += 1
-        reply = await _ask(run)
-        calls = [call for call in reply.calls if call.id not in progress.handed_over]
+    __slots__ = ("_call_model", "_config", "_progress", "_sink", "executor")
 
-        if reply.finish and reply.finish != "stop":  # cut short, so none of its calls may run
+    def __init__(
+        self,
+        config: RunConfig,
+        progress: Progress,
+        sink: Sink,
+        call_model: CallModel,
+        call_tool: CallTool,
+        ask_first: AskFirst = lambda call, context, run: run(call, context),
+    ) -> None:
+        self._config = config
+        self._progress = progress
+        self._sink = sink
+        self._call_model = call_model
+        self.executor = Executor(config, progress, sink, call_tool, ask_first)
+
+    async def run(self) -> Reason:
+        config, progress, executor = self._config, self._progress, self.executor
+        # After a restart, the last message has the calls of the round that it broke into.
+        calls = [history.call_of(entry) for m in progress.messages[-1:] for entry in m.calls]
+        while True:
             if calls:
-                run.executor.refuse_faulty(calls)
-            return reply.finish
-        if not calls:
-            return "stop"
-        if progress.round >= run.max_rounds:  # nobody would read the results
-            run.say(run.services.settings.max_rounds_message)
-            return "max_rounds"
-        run.checkpoint()
+                await executor.execute(calls)
+                if progress.handed_over:
+                    return "stop"
+                history.add_results(progress.messages, executor.results)
+            progress.round += 1
+            reply = await Round(config, progress, self._sink, executor).play(self._call_model)
+            calls = [c for c in reply.calls if c.id not in progress.handed_over]
+            if reply.finish and reply.finish != "stop":  # cut short, so none of its calls may run
+                executor.refuse_faulty(calls)
+                return reply.finish
+            if not calls:
+                return "stop"
+            if progress.round >= config.max_rounds:  # nobody would read the results
+                self._say(config.settings.max_rounds_message)
+                return "max_rounds"
+            self._sink.checkpoint()
 
+    def _say(self, text: str) -> None:
+        """Add the gateway's own words to the reply."""
+        text = f"\n\n{text}" if self._progress.text else text
+        self._progress.text += text
+        self._sink.add(Token, text)
 
-async def _ask(run: "Run") -> Assembler:
-    """One model call, tried again or elsewhere for as long as nothing has come of it."""
-    router = run.services.router
-    attempts = Attempts(router, router.targets(run.plan.model), run.sender.upstream_key)
-    while True:
-        target = attempts.target
-        round = Round(run, target)
-        failure = None
-        run.trace.model_called(target.connection.name, target.model)
-        try:
-            await Exchange(run, round.reader).carry_out(target.connection, round.question())
-            round.complete()
-            return round.reply
-        except GatewayError as error:
-            failure = error.failure
-            problem = error.with_traceback(None)
-        finally:
-            round.account()
-            run.trace.model_ended(round.reply, failure)
-        await attempts.failed(problem, repeatable=not round.reply.has_output)
+    def finish(self) -> None:
+        """Give every call a result, and leave the history fit to be sent to a provider."""
+        progress = self._progress
+        self.executor.close_open_calls()
+        history.add_results(progress.messages, self.executor.results, progress.handed_over)
+        noted = sum(len(message.text) for message in progress.messages if message.role != "tool")
+        if rest := progress.text[noted:].lstrip():
+            progress.messages.append(Message({"role": "assistant", "content": rest}))

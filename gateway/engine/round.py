@@ -1,125 +1,86 @@
 """One model call within a run: what it is asked, and where the parts of its reply go."""
 
-from typing import TYPE_CHECKING
+import asyncio
 
-from gateway.dialects.base import ModelCall
+from gateway.engine.config import RunConfig
+from gateway.engine.executor import Executor
+from gateway.engine.progress import Progress
+from gateway.engine.seams import CallModel, Sink
+from gateway.engine.spending import usage_spent
 from gateway.messages import Message
 from gateway.streaming import history
 from gateway.streaming.assembler import Assembler, Call
 from gateway.streaming.shown_calls import Handover, Preview
-from gateway.upstream.router import Target
-
-if TYPE_CHECKING:
-    from gateway.runs.run import Run
-
-_CHARS_PER_TOKEN = 4
-
-
-class _Offered:
-    """The names of the server's tools and the client's, without copying either."""
-
-    __slots__ = ("_run",)
-
-    def __init__(self, run: "Run") -> None:
-        self._run = run
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._run.tools or name in self._run.client_tools
+from gateway.upstream.model import ModelRequest
 
 
 class Round:
-    __slots__ = ("_announcer", "_run", "_target", "reader", "reply")
+    __slots__ = ("_config", "_executor", "_progress", "_shown", "_sink")
 
-    def __init__(self, run: "Run", target: Target) -> None:
-        self._run = run
-        self._target = target
-        self._announcer: Preview | Handover | None = None
-        request, dialect = run.plan.request, target.connection.dialect
-        max_calls = run.services.settings.limits.calls_per_round
-        self.reply = Assembler(
-            run.journal.add, self._on_call, run.call_ids, _Offered(run), max_calls
-        )
-        same_dialect = request.drop_in and request.prompt.dialect == dialect.name
-        self.reader = dialect.reader(self.reply, request.prompt if same_dialect else None)
+    def __init__(self, config: RunConfig, progress: Progress, sink: Sink, executor: Executor):
+        self._config = config
+        self._progress = progress
+        self._sink = sink
+        self._executor = executor
+        self._shown: Preview | Handover | None = None
 
-    def question(self) -> ModelCall:
-        run, connection = self._run, self._target.connection
-        request, dialect = run.plan.request, connection.dialect
-        prompt = request.prompt
-        if prompt.opaque and prompt.dialect != dialect.name:
-            raise history.inexpressible(prompt.opaque, dialect.name)
-        system = run.services.settings.system
-        messages = history.fit(
-            [
-                *([Message({"role": "system", "content": system})] if system else ()),
-                *prompt.instructions,
-                *run.plan.history,
-                *run.progress.messages,
-            ],
-            dialect=dialect.name,
-            upstream=connection.name,
-            is_fallback=self._target.is_fallback,
-            legal_id=dialect.legal_id,
-            foreign_id=dialect.foreign_id,
+    async def play(self, call_model: CallModel) -> Assembler:
+        """What was said and used is counted however the call ends."""
+        config, progress, ids = self._config, self._progress, self._executor.call_ids
+        request = ModelRequest(
+            model=config.model,
+            prompt=config.request.prompt,
+            messages=config.history + progress.messages,
+            server_tools=config.tools,
+            first_round=progress.round == 1,
+            stream=config.request.stream,
+            forward=config.request.drop_in,
         )
-        return ModelCall(
-            prompt=prompt,
-            model=self._target.model,
-            messages=messages,
-            server_tools=run.tools.declarations(dialect),
-            first_round=run.progress.round == 1,
-            # Only a call that is purely relayed gains nothing from streaming.
-            stream=request.stream or bool(run.tools) or not self.reader.door,
-            upstream=connection.settings,
-        )
+        max_calls = config.settings.limits.calls_per_round
+        reply = Assembler(self._sink.add, self._on_call, ids, config, max_calls)
+        was_cancelled = False
+        try:
+            await call_model(request, reply)
+            self._complete(reply)
+            return reply
+        except asyncio.CancelledError:
+            was_cancelled = True
+            raise
+        finally:
+            progress.text += reply.text
+            progress.refusal += reply.refusal
+            progress.usage = history.add_usage(progress.usage, reply.usage)
+            if was_cancelled or reply.usage or reply.has_output:
+                progress.tokens_spent += usage_spent(request, reply)["total_tokens"]
+            reply.release()
 
     def _on_call(self, call: Call) -> None:
-        run = self._run
-        if not self._announcer:
-            self._announcer = (
-                Handover(run.journal.add, run.client_tools, run.tools)
-                if run.plan.request.drop_in
-                else Preview(run.journal.add, run.call_ids, _Offered(run))
-            )
-        self._announcer.update(call)
-        if call.written.closed and run.progress.round < run.max_rounds:
-            run.executor.start_early(call)
+        config, add = self._config, self._sink.add
+        self._shown = self._shown or (
+            Handover(add, config.client_tools, config.tools)
+            if config.request.drop_in
+            else Preview(add, self._executor.call_ids, config)
+        )
+        self._shown.update(call)
+        if call.written.closed and self._progress.round < config.max_rounds:
+            self._executor.start_early(call)
 
-    def complete(self) -> None:
+    def _complete(self, reply: Assembler) -> None:
         """The reply has ended cleanly: fix its calls, and add it to the history."""
-        run, reply, connection = self._run, self.reply, self._target.connection
         reply.settle()
-        if self._announcer:
-            run.executor.confirm(reply.calls)
-            announced = reply.calls
-            if run.plan.request.drop_in:
-                announced = [c for c in announced if self._is_the_clients(c.name)]
-                run.progress.handed_over = [call.id for call in announced]
-            self._announcer.finish(announced)
-        entry = history.reply_entry(reply)
-        if entry["content"] or reply.calls or self.reader.has_own_output:
-            native = self.reader.native()
-            run.progress.messages.append(
-                Message(entry, connection.dialect.name, native, connection.name)
-            )
+        if self._shown:
+            self._executor.confirm(reply.calls)
+            shown = reply.calls
+            if self._config.request.drop_in:
+                shown = [call for call in shown if self._is_the_clients(call.name)]
+                self._progress.handed_over = [call.id for call in shown]
+            self._shown.finish(shown)
+        entry, author = history.reply_entry(reply), reply.author
+        if entry["content"] or reply.calls or (author and author.has_own_output):
+            self._progress.messages.append(author.signed(entry) if author else Message(entry))
 
     def _is_the_clients(self, name: str) -> bool:
         """A mere relay hands over every call, but for those that only an approval could run."""
-        run = self._run
-        registered = run.services.registry.tools.get(name)
-        is_relayed = not run.tools and not (registered and registered.tool.approval)
-        return is_relayed or name in run.client_tools
-
-    def account(self) -> None:
-        """Count what was said and used, however the call ended."""
-        run, reply, progress = self._run, self.reply, self._run.progress
-        progress.text += reply.text
-        progress.refusal += reply.refusal
-        progress.usage = history.add_usage(progress.usage, reply.usage)
-        if reply.usage:
-            progress.tokens_spent += reply.usage["total_tokens"]
-        elif reply.has_output:  # a stream that is cut off reports nothing, but is not free
-            sent = sum(len(message.text) for message in (*run.plan.history, *progress.messages))
-            chars = sent + len(reply.text) + len(reply.reasoning)
-            progress.tokens_spent += chars // _CHARS_PER_TOKEN + 1
-        reply.release()
+        known = self._config.known_tools.get(name)
+        is_relayed = not self._config.tools and not (known and known.tool.approval)
+        return is_relayed or name in self._config.client_tools

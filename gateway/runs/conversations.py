@@ -14,9 +14,7 @@ from gateway.messages import Json, Message
 from gateway.store.base import Append, Change, Delete, Equals, Expire, Set, Store, Unset, Write
 from gateway.store.plan import Plan
 from gateway.store.run_record import Record
-
-_MEDIA_CHARS = 4000
-"""What an image or a file counts for: the length of its base64 says little about its cost."""
+from gateway.streaming import history
 
 
 class Turn(Struct, frozen=True):
@@ -55,7 +53,7 @@ async def recent(
     key, log = _keys(account, name)
     [fields] = await store.get([key])
     size = int(fields.get("size", 0))
-    floor = min(max(size - budget + _size(turn), 0), size - 1)
+    floor = min(max(size - budget + history.size(turn), 0), size - 1)
     turns = await _turns(store, log, floor) if size else []
     if len(turns) > 1 and turns[0].start < floor:
         del turns[0]
@@ -79,7 +77,7 @@ def release(plan: Plan, name: str, turn: list[Message], retention: float | None)
     key, log = _keys(plan.caller.account, name)
     writes: list[Write] = [Unset(key, "run")]
     if turn:
-        size = plan.conversation_size + _size(turn)
+        size = plan.conversation_size + history.size(turn)
         entry = msgspec.json.encode(Turn(plan.id, plan.conversation_size, turn))
         writes += [Append(log, size, entry), Set(key, "size", b"%d" % size)]
         if system := [message for message in turn if message.is_system]:
@@ -126,12 +124,3 @@ async def _turns(store: Store, log: str, after: int) -> list[Turn]:
         if len(entries) < page:
             return turns
         after = entries[-1][0]
-
-
-def _size(messages: list[Message]) -> int:
-    size = 0
-    for message in messages:
-        size += 1 + len(message.text) + (len(str(message.calls)) if message.calls else 0)
-        if isinstance(parts := message.chat.get("content"), list):
-            size += _MEDIA_CHARS * sum("text" not in part for part in parts)
-    return size

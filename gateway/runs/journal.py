@@ -1,17 +1,25 @@
 """Numbers a run's events, and passes them to its subscribers and to the store."""
 
 import asyncio
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
-from gateway.events import Event
+from gateway.events import E, Event
 from gateway.store.writer import Unsaved
-
-if TYPE_CHECKING:
-    from gateway.runs.subscription import Subscription
 
 MAX_LAG_BYTES = 1024 * 1024
 """When every subscriber is this far behind, the upstream is no longer read."""
+
+
+class Subscriber(Protocol):
+    cursor: int
+    shortcut: Callable[[Sequence[Event]], bool]
+
+    def deliver(self, batch: list[Event], size: int) -> int: ...
+
+    def wake(self) -> None: ...
+
+    def follow_store(self) -> None: ...
 
 
 class Journal:
@@ -42,8 +50,8 @@ class Journal:
         self.seq = unsaved.saved if unsaved else 0
         self.accepted = self.is_known = False
         self.unhurried = True
-        self.subscribers: list[Subscription] = []
-        self.idle_reader: Subscription | None = None
+        self.subscribers: list[Subscriber] = []
+        self.idle_reader: Subscriber | None = None
         """The only subscriber, while it has had every event and none is held back.
 
         `Done` is always held back first, so it never goes this way.
@@ -52,17 +60,12 @@ class Journal:
         self._gates: tuple[int, ...] = ()
         self._resumed: asyncio.Future[None] | None = None
 
-    def add(self, kind: Callable[..., Event], *fields: Any) -> Event:
+    def add(self, kind: Callable[..., E], *fields: Any) -> E:
         self.seq += 1
         event = kind(self.run, self.seq, *fields)
         self._fresh.append(event)
         if self.unsaved is not None:
             self.unsaved.events.append(event)
-        return event
-
-    def emit(self, kind: Callable[..., Event], *fields: Any) -> Event:
-        event = self.add(kind, *fields)
-        self.publish(sum(len(field) for field in fields if isinstance(field, str)))
         return event
 
     def publish(self, size: int = 0) -> bool:
@@ -115,7 +118,7 @@ class Journal:
             for subscriber in self.subscribers:
                 subscriber.wake()
 
-    def attach(self, subscriber: "Subscription") -> tuple[int, list[Event]]:
+    def attach(self, subscriber: Subscriber) -> tuple[int, list[Event]]:
         """Returns how far the store has what was published, and the events after that."""
         self.subscribers.append(subscriber)
         self.idle_reader = None
@@ -126,14 +129,17 @@ class Journal:
         recent = [event for event in self.unsaved.events if event.seq <= published]
         return min(self.unsaved.saved, published), recent
 
-    def detach(self, subscriber: "Subscription") -> None:
+    def detach(self, subscriber: Subscriber) -> None:
         self.subscribers.remove(subscriber)
         self.idle_reader = None
         self.resume()
+        self.check_audience()
+
+    def check_audience(self) -> None:
         if not self.subscribers and self.on_deserted:
             self.on_deserted()
 
-    def mark_idle(self, subscriber: "Subscription") -> None:
+    def mark_idle(self, subscriber: Subscriber) -> None:
         if len(self.subscribers) == 1 and not self._gates:
             self.idle_reader = subscriber
 

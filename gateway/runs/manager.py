@@ -50,7 +50,7 @@ class Runs:
             return self._subscription(run, 0)
         subscription = Subscription(run.id, 0, run.journal, self._follower())
         run.journal.publish()
-        self.node.begin(run, [])
+        self.node.begin(run)
         return subscription
 
     async def subscribe(self, caller: Caller, id: str, after: int) -> Subscription | None:

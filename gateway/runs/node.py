@@ -5,18 +5,19 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import Context
 from time import monotonic
 
 from gateway.errors import NotFound, StoreError
+from gateway.events import Event
 from gateway.runs import quotas
-from gateway.runs.recovery import SEQ_GAP, recover
+from gateway.runs.recovery import SEQ_GAP, claim, rebuild
 from gateway.runs.run import Run
 from gateway.runs.services import Services
 from gateway.store import run_changes, store_name
 from gateway.store.base import Change, Fewer, Unset
 from gateway.store.run_record import PARKED, Record
 from gateway.store.writer import Refused
-from gateway.streaming.assembler import Call
 
 log = logging.getLogger("gateway")
 
@@ -65,9 +66,9 @@ class Node:
         if run.journal.unsaved:
             self.recorded[run.id] = run
 
-    def begin(self, run: Run, unfinished: list[Call]) -> None:
+    def begin(self, run: Run) -> None:
         self.hold(run)
-        run.begin(self.drop, unfinished)
+        run.begin(self.drop)
 
     def drop(self, run: Run) -> None:
         """One whose end is not yet stored stays findable until it is."""
@@ -96,9 +97,12 @@ class Node:
                 await self._take_over(record)
 
     async def _take_over(self, record: Record) -> None:
-        if recovered := await recover(self._services, record):
-            self.begin(*recovered)
-            _watch(recovered[0])  # its subscribers, if any, have yet to hear where it is
+        if claimed := await claim(self._services, record):
+            Context().run(self._resume, *claimed)  # never in the context of whoever answered it
+
+    def _resume(self, record: Record, events: list[Event]) -> None:
+        self.begin(run := rebuild(self._services, record, events))
+        _watch(run)  # its subscribers, if any, have yet to hear where it is
 
     async def _every(
         self, pause: Callable[[], float], chore: Callable[[], Awaitable[None]]
@@ -148,8 +152,7 @@ class Node:
 
     async def _beat(self) -> None:
         self._has_company = len(await self._store.beat()) > 1
-        if self._services.writer.is_failing:  # a store that is full still answers a beat
-            await self._services.writer.prove()
+        await self._services.writer.prove()  # a store that is full still answers a beat
         self.store_problem = None
 
     async def _reap(self) -> None:
@@ -182,7 +185,7 @@ class Node:
         while self.runs or self._looking.locked():
             is_late, parking = monotonic() >= deadline, []
             for run in list(self.runs.values()):
-                if can_park and run.is_waiting and (is_late or not run.executor.is_working):
+                if can_park and run.is_waiting and (is_late or not run.engine.executor.is_working):
                     run.leave()
                     parking.append(self._park(run))
                 elif is_late:
@@ -194,7 +197,7 @@ class Node:
         """It is due at once, since an answer may be on its way to this node."""
         writes = run_changes.handing_over(run.id, self._id, PARKED)
         with suppress(StoreError, Refused):  # then another node parks it, once this one is gone
-            await run.barrier([*writes, *quotas.release(run.plan.caller, run.id, 0)])
+            await run.recorder.barrier([*writes, *quotas.release(run.plan.caller, run.id, 0)])
 
     async def close(self) -> None:
         await self.drain(0)

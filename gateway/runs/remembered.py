@@ -10,10 +10,11 @@ import hashlib
 
 import msgspec
 
+from gateway.engine.progress import Progress
 from gateway.errors import GatewayError
 from gateway.messages import Message, Prompt
 from gateway.store.base import Expire, Set, Store, Write
-from gateway.store.plan import Plan, Progress
+from gateway.store.plan import Plan
 from gateway.streaming import history
 
 _decode_messages = msgspec.json.Decoder(list[Message]).decode

@@ -2,69 +2,91 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 import msgspec
 
 from gateway.commands import Resolution
-from gateway.events import Needs, ToolRequest
-from gateway.messages import Json
+from gateway.engine.seams import CallTool
+from gateway.events import ToolRequest
+from gateway.runs.recorder import Recorder
+from gateway.runs.services import Services
 from gateway.store import run_changes
 from gateway.store.base import Change, Equals, Set
+from gateway.store.plan import Plan
 from gateway.store.run_record import EXPIRED, Pending, Record
 from gateway.store.writer import Refused
-
-if TYPE_CHECKING:
-    from gateway.runs.run import Run
+from gateway.tools.base import ToolCall, ToolContext
+from gateway.tools.invoke import Outcome
 
 
 class Requests:
     """The store decides which answer counts, so that it is the same one on every node."""
 
-    def __init__(self, run: "Run") -> None:
-        self._run = run
+    __slots__ = ("_open", "_plan", "_recorder", "_services", "_unsent")
+
+    def __init__(self, services: Services, plan: Plan, recorder: Recorder) -> None:
+        self._services = services
+        self._plan = plan
+        self._recorder = recorder
         self._open: dict[str, tuple[float, asyncio.Future[Resolution | None]]] = {}
+        self._unsent: list[ToolCall] = []
 
     @property
     def is_waiting(self) -> bool:
         return any(not answer.done() for _, answer in self._open.values())
 
-    def was_sent(self, call: str) -> bool:
-        return call in self._open
+    async def ask_first(self, call: ToolCall, context: ToolContext, run: CallTool) -> Outcome:
+        """Wraps the tool seam. What runs is what the gateway holds and the client approved."""
+        if call.id not in self._open:
+            if call.tool and not call.tool.approval:
+                return await run(call, context)
+            await self._send(call)
+        answer = await self._answer(call.id)
+        if answer is None:
+            return Outcome("Error: The request expired with no answer from the user.", True)
+        if answer.content is not None:
+            return Outcome(answer.content, answer.is_error)
+        if answer.approved and call.tool:
+            return await run(call, context)
+        reason = f" Reason: {answer.reason}" if answer.reason else ""
+        return Outcome(f"Error: The user denied this call.{reason}", True, denied=True)
 
-    def expect(self, call: str, deadline: float | None = None) -> None:
-        deadline = deadline or time.time() + self._run.services.settings.runs.request_timeout
+    def expect(self, call: str, deadline: float) -> None:
         self._open[call] = deadline, asyncio.get_running_loop().create_future()
 
-    async def send(self, calls: Sequence[tuple[str, str, Json, Needs]]) -> None:
-        """Stores all that is needed to go on after a restart, and then tells the client."""
-        run = self._run
-        key = f"run:{run.id}"
-        async with run.stored_first() as writes:
-            writes.append(Set(key, "plan", msgspec.json.encode(run.plan)))
+    async def _send(self, call: ToolCall) -> None:
+        """The first call of a round sends for all, with what is needed to go on after a restart."""
+        self.expect(call.id, time.time() + self._services.settings.runs.request_timeout)
+        self._unsent.append(call)
+        if len(self._unsent) > 1:
+            return
+        await asyncio.sleep(0)  # the others' tasks were started with this one
+        calls, self._unsent, key = self._unsent, [], f"run:{self._plan.id}"
+        async with self._recorder.stored_first() as writes:
+            writes.append(Set(key, "plan", msgspec.json.encode(self._plan)))
             for call in calls:
-                event = run.journal.add(ToolRequest, *call)
-                assert isinstance(event, ToolRequest)
-                pending = Pending(event, self._open[event.call][0])
-                writes.append(Set(key, f"request:{event.call}", msgspec.json.encode(pending)))
+                needs = "approval" if call.tool else "result"
+                event = self._recorder.add(ToolRequest, call.id, call.name, call.arguments, needs)
+                pending = Pending(event, self._open[call.id][0])
+                writes.append(Set(key, f"request:{call.id}", msgspec.json.encode(pending)))
 
     def take(self, answers: Mapping[str, Resolution | None]) -> None:
         for call, resolution in answers.items():
             if call in self._open and not (answer := self._open[call][1]).done():
                 answer.set_result(resolution)
-        self._run.mind_subscribers()
 
-    async def answer(self, call: str) -> Resolution | None:
+    async def _answer(self, call: str) -> Resolution | None:
         """`None` if the request expired."""
         deadline, answer = self._open[call]
         if not answer.done():
             await asyncio.wait([answer], timeout=deadline - time.time())
         if not answer.done():
-            run, store, field = self._run, self._run.services.store, f"answer:{call}"
-            key, held = f"run:{run.id}", run_changes.held_by(run.id, run.services.node)
+            run, store, field = self._plan.id, self._services.store, f"answer:{call}"
+            key, held = f"run:{run}", run_changes.held_by(run, self._services.node)
             expiry = Change([Set(key, field, EXPIRED)], [held, Equals(key, field, None)])
             if await store.commit([expiry]) == [held]:
                 raise Refused(held)
-            self.take((await Record.load(store, run.id)).answers())
+            self.take((await Record.load(store, run)).answers())
+        self._recorder.journal.check_audience()
         return answer.result()

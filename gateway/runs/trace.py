@@ -3,21 +3,13 @@
 from collections.abc import Callable
 
 from gateway.commands import Sender
-from gateway.errors import Failure
 from gateway.events import Done, ToolResult
 from gateway.store.plan import Plan
-from gateway.streaming.assembler import Assembler
+from gateway.upstream.model import CallWatcher
 
 
-class Trace:
-    """Follows one run. Its methods neither block nor raise, and none is called per token."""
-
-    def model_called(self, upstream: str, model: str) -> None: ...
-
-    def model_spoke(self) -> None:
-        """The first output of the current model call has come."""
-
-    def model_ended(self, reply: Assembler, failure: Failure | None) -> None: ...
+class Trace(CallWatcher):
+    """Follows one run: its model calls, its tools and its end."""
 
     def tool_started(self, call: str, name: str) -> None: ...
 

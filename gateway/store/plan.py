@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from gateway.callers import Caller
 from gateway.commands import RunRequest
-from gateway.events import Usage
 from gateway.messages import Message, Prompt
 
 
@@ -29,19 +28,6 @@ class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
         turn = self.request.prompt.messages if self.request.conversation else []
         request = replace(self.request, prompt=Prompt(messages=turn))
         return replace(self, request=request, history=[])
-
-
-class Progress(Struct, omit_defaults=True):
-    """`messages` are those that the run has added, and `text` is all that it has said."""
-
-    round: int = 0
-    messages: list[Message] = []
-    text: str = ""
-    refusal: str = ""
-    usage: Usage | None = None
-    tokens_spent: int = 0
-    handed_over: list[str] = []
-    had_side_effect: bool = False
 
 
 def new_run_id() -> str:

@@ -6,11 +6,12 @@ alias:ACCOUNT:NAME    the latest run under a name of the client's
 
 import msgspec
 
+from gateway.engine.progress import Progress
 from gateway.events import Done
 from gateway.runs import conversations, quotas, remembered
 from gateway.runs.services import Services
 from gateway.store.base import Change, Delete, Equals, Expire, Guard, Set, Unset, Write
-from gateway.store.plan import Plan, Progress
+from gateway.store.plan import Plan
 from gateway.store.run_record import PARKED
 
 

@@ -14,10 +14,11 @@ import msgspec
 from msgspec import Struct
 
 from gateway.commands import Resolution
+from gateway.engine.progress import Progress
 from gateway.errors import NotFound
 from gateway.events import Event, ToolRequest
 from gateway.store.base import Entry, Store
-from gateway.store.plan import Plan, Progress
+from gateway.store.plan import Plan
 
 PARKED = "parked"
 """Stands in for the node of a run that waits on a `tool_request` while no process holds it."""

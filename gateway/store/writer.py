@@ -60,7 +60,8 @@ class StoreWriter:
     async def prove(self) -> None:
         """Raises `StoreError` unless the store takes writes."""
         unsaved = Unsaved()
-        unsaved.writes = [Set("probe", "time", b"%d" % time.time_ns()), Expire("probe", 60)]
+        if self.is_failing:  # a full or read-only store refuses even an empty commit
+            unsaved.writes = [Set("probe", "time", b"%d" % time.time_ns()), Expire("probe", 60)]
         try:
             await self.save(unsaved)
         finally:
@@ -107,7 +108,9 @@ class StoreWriter:
             self.is_failing = True
             for unsaved, _, _, waiters in taken:
                 self.failed[unsaved] = None
-                _wake(waiters, StoreError(error.cause))
+                if not unsaved.waiters:  # its owner may change it before it is tried again
+                    self._due.pop(unsaved, None)
+                _wake(waiters, StoreError(error.cause, unsure=error.unsure))
             return
         self.is_failing = False
         for (unsaved, events, writes, waiters), refusal in zip(taken, refusals, strict=True):

@@ -3,11 +3,11 @@
 import secrets
 import string
 from collections.abc import Callable, Container
-from typing import Literal
+from typing import Literal, Protocol
 
 from gateway.errors import UpstreamError
 from gateway.events import Frame, Reasoning, Token, Usage
-from gateway.messages import Json
+from gateway.messages import Json, Message
 from gateway.streaming.arguments import Arguments, opens, split_values
 
 Finish = Literal["stop", "length", "content_filter"]
@@ -44,6 +44,17 @@ class CallIds:
         return wanted
 
 
+class Author(Protocol):
+    """The upstream that writes a reply."""
+
+    @property
+    def has_own_output(self) -> bool:
+        """The reply has output that only the upstream's own form of it can hold."""
+
+    def signed(self, entry: Json) -> Message:
+        """The settled reply as history, with what that upstream needs back."""
+
+
 class Assembler:
     """A dialect's reader reports what it finds here; `on_call` hears of every change to a call."""
 
@@ -70,7 +81,12 @@ class Assembler:
         self.calls: list[Call] = []
         self.finish: Finish | None = None
         self.usage: Usage | None = None
-        self.has_other_output = False
+        self.author: Author | None = None
+        self.has_other_output = self.is_settled = False
+
+    def begin(self, author: Author) -> None:
+        """Before each try. An earlier one has had no output."""
+        self.author, self.finish, self.usage, self._size_at_finish = author, None, None, -1
 
     @property
     def text(self) -> str:
@@ -87,9 +103,10 @@ class Assembler:
     @property
     def is_concluded(self) -> bool:
         """Whether the last thing that came was a finish reason, by itself."""
-        return self._size_at_finish == self._size()
+        return self._size_at_finish == self.size
 
-    def _size(self) -> int:
+    @property
+    def size(self) -> int:
         calls = sum(1 + call.written.size for call in self.calls)
         return len(self._text) + len(self._reasoning) + calls
 
@@ -126,7 +143,7 @@ class Assembler:
         if self.finish in (None, "stop"):
             self.finish = finish
         if alone:
-            self._size_at_finish = self._size()
+            self._size_at_finish = self.size
 
     def add_call(
         self, index: object, id: str = "", name: str = "", fragment: str = ""
@@ -181,7 +198,7 @@ class Assembler:
 
     def settle(self) -> None:
         """The reply is complete: give every call its id and final arguments."""
-        self.finish = self.finish or "stop"
+        self.finish, self.is_settled = self.finish or "stop", True
         if self.calls:
             self.calls = [part for call in self.calls for part in self._settled(call)]
             self._check_count()
@@ -207,8 +224,8 @@ class Assembler:
         return parts
 
     def release(self) -> None:
-        """Drop the reference to the listener, so that both are freed without the collector."""
-        del self._on_call
+        """Drop the references that point back here, so that all is freed without the collector."""
+        del self._on_call, self.author
 
     def _check_count(self) -> None:
         if len(self.calls) > self._max_calls:

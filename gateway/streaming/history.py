@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import groupby
 
 import msgspec
@@ -16,6 +16,8 @@ from gateway.streaming.assembler import Assembler, Call
 
 NOT_RUN = "Error: The run ended before this call was made."
 _QUOTED_CHARS = 2000
+_MEDIA_CHARS = 4000
+"""What an image or a file counts for: the length of its base64 says little about its cost."""
 
 
 def function_call(id: str, name: str, arguments: str) -> Json:
@@ -29,6 +31,13 @@ def call_entry(call: Call) -> Json:
     if call.arguments is None:
         text = msgspec.json.encode(_quoted(text)).decode()
     return function_call(call.id, name, text)
+
+
+def call_of(entry: Json) -> Call:
+    call = Call()
+    call.id, call.name = entry["id"], entry["function"]["name"]
+    call.arguments = arguments_of(entry)
+    return call
 
 
 def arguments_of(entry: Json) -> Json:
@@ -89,6 +98,16 @@ def in_call_order(messages: list[Message]) -> list[Message]:
         else:
             ordered += group
     return ordered
+
+
+def size(messages: Iterable[Message]) -> int:
+    """In characters, as a measure of what the model has to read."""
+    total = 0
+    for message in messages:
+        total += 1 + len(message.text) + (len(str(message.calls)) if message.calls else 0)
+        if isinstance(parts := message.chat.get("content"), list):
+            total += _MEDIA_CHARS * sum("text" not in part for part in parts)
+    return total
 
 
 def add_usage(total: Usage | None, more: Usage | None) -> Usage | None:

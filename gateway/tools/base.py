@@ -59,6 +59,20 @@ class Tool:
     approval: bool | ApprovalRule = False
     timeout: float | None = None
 
+    @property
+    def is_harmless(self) -> bool:
+        return self.read_only and not self.approval
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A call that is about to run. One with no `tool` is the client's."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    tool: Tool | None = field(default=None, repr=False)
+
 
 class ToolSource(Protocol):
     """Tools that come from one place, and whatever has to stay open for them."""

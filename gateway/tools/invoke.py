@@ -3,42 +3,50 @@
 import asyncio
 import logging
 import traceback
+from typing import NamedTuple
 
 from gateway.config.redaction import Redactor
 from gateway.messages import Json
-from gateway.tools.base import Tool, ToolContext, ToolError
+from gateway.tools.base import Tool, ToolCall, ToolContext, ToolError
 
 log = logging.getLogger("gateway")
 
-Outcome = tuple[str, bool]
-"""What the model is told, and whether it is an error."""
+
+class Outcome(NamedTuple):
+    """`content` is what the model is told."""
+
+    content: str
+    is_error: bool = False
+    denied: bool = False
 
 
-async def invoke(
-    tool: Tool, arguments: Json, context: ToolContext, timeout: float, redact: Redactor
-) -> Outcome:
+async def invoke(call: ToolCall, context: ToolContext, timeout: float, redact: Redactor) -> Outcome:
+    """`timeout` holds for a tool that has none of its own."""
+    tool, arguments = call.tool, call.arguments
+    assert tool
+    timeout = tool.timeout or timeout
     # In a task of its own, so that a tool which ignores cancellation cannot hold up the run.
     task = asyncio.create_task(_guarded(tool, arguments, context, redact))
     try:
         finished, _ = await asyncio.wait([task], timeout=timeout)
     finally:
         task.cancel()
-    if finished:
-        return ("Error: The tool cancelled itself.", True) if task.cancelled() else task.result()
-    return f"Error: {tool.name} timed out after {timeout:g} s.{_doubt(tool)}", True
+    if not finished:
+        return Outcome(f"Error: {tool.name} timed out after {timeout:g} s.{_doubt(tool)}", True)
+    return Outcome("Error: The tool cancelled itself.", True) if task.cancelled() else task.result()
 
 
 async def _guarded(tool: Tool, arguments: Json, context: ToolContext, redact: Redactor) -> Outcome:
     try:
         try:
-            return await tool.run(arguments, context), False
+            return Outcome(await tool.run(arguments, context))
         except ToolError as error:
-            return f"Error: {error}", True
+            return Outcome(f"Error: {error}", True)
     except asyncio.CancelledError:
         raise
     except BaseException as error:  # even KeyboardInterrupt, which would stop the event loop
         log.warning("tool %s raised %s", tool.name, for_the_log(error, redact))
-        return f"Error: {tool.name} failed unexpectedly.{_doubt(tool)}", True
+        return Outcome(f"Error: {tool.name} failed unexpectedly.{_doubt(tool)}", True)
 
 
 def _doubt(tool: Tool) -> str:

@@ -2,18 +2,17 @@
 
 import asyncio
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Protocol
 
 import msgspec
 
+from gateway.config.settings import Limits
 from gateway.dialects.base import ModelCall, Reader
 from gateway.errors import UpstreamError
 from gateway.streaming.sse import SseParser
 from gateway.upstream.connection import NETWORK_ERRORS, Connection, broken_off
 from gateway.upstream.socket_reader import pour
-
-if TYPE_CHECKING:
-    from gateway.runs.run import Run
 
 _LINGER = 0.2
 """After the last event, how long to wait for the body's end, so the connection can be reused."""
@@ -22,46 +21,61 @@ _TICKS = 20
 """How often progress is checked within an upstream's `timeout`."""
 
 
+class Audience(Protocol):
+    """Those who get the events that a reply makes."""
+
+    def accept(self) -> None:
+        """An upstream has taken the request."""
+
+    def publish(self, size: int = 0) -> bool:
+        """Send what `size` bytes have made. Returns whether to wait for `caught_up`."""
+
+    async def caught_up(self) -> None: ...
+
+
 class Exchange:
     __slots__ = (
         "_allowance",
+        "_audience",
         "_deadline",
         "_idle_ticks",
-        "_journal",
+        "_on_output",
         "_parser",
         "_patience",
         "_reader",
-        "_run",
-        "_silent",
         "_timer",
     )
 
-    def __init__(self, run: "Run", reader: Reader) -> None:
-        limits = run.services.settings.limits
-        self._run = run
-        self._journal = run.journal
+    def __init__(
+        self,
+        reader: Reader,
+        audience: Audience,
+        limits: Limits,
+        on_output: Callable[[], None],
+    ) -> None:
+        self._audience = audience
         self._reader = reader
         self._parser = SseParser(limits.event_bytes)
         self._allowance = limits.reply_bytes
-        self._silent = True
+        self._on_output: Callable[[], None] | None = on_output
         self._deadline = asyncio.timeout(None)
         self._idle_ticks: float = 0
 
-    async def carry_out(self, connection: Connection, question: ModelCall) -> None:
+    async def carry_out(self, connection: Connection, asked: ModelCall, key: str | None) -> None:
         """Returns once the reply has ended cleanly, and raises `UpstreamError` otherwise."""
-        dialect, prompt, reader = connection.dialect, question.prompt, self._reader
-        self._patience = connection.settings.timeout * (1 if question.stream else 2)
+        dialect, prompt, reader = connection.dialect, asked.prompt, self._reader
+        self._patience = connection.settings.timeout * (1 if asked.stream else 2)
         self._watch()
         try:
             async with self._deadline:
                 body = await connection.open(
                     dialect.path,
-                    msgspec.json.encode(dialect.request(question)),
-                    self._run.sender.upstream_key,
+                    msgspec.json.encode(dialect.request(asked)),
+                    key,
                     prompt.headers if prompt.dialect == dialect.name else {},
                 )
                 try:
-                    self._journal.accept()
+                    self._audience.accept()
                     await pour(body, self._take, self._wait_for_clients)
                     reader.feed(self._parser.close())
                 finally:
@@ -89,16 +103,16 @@ class Exchange:
             raise UpstreamError(message, code="upstream_too_large")
         if reader.feed(self._parser.feed(chunk)):
             self._idle_ticks = 0
-            if self._silent and reader.reply.has_output:
-                self._silent = False
-                self._run.trace.model_spoke()
+            if self._on_output and reader.reply.has_output:
+                self._on_output()
+                self._on_output = None
             if reader.ended:
                 self._give_up_in(_LINGER)
-        return self._journal.publish(len(chunk)) and not reader.ended
+        return self._audience.publish(len(chunk)) and not reader.ended
 
     async def _wait_for_clients(self) -> None:
         self._idle_ticks = -math.inf  # the wait is ours, not the upstream's
-        await self._journal.caught_up()
+        await self._audience.caught_up()
         self._idle_ticks = 0
 
     def _watch(self) -> None:

@@ -1,0 +1,61 @@
+"""The engine's sink: events go to the journal and the trace, and checkpoints to the store."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+
+from gateway.engine.progress import Progress
+from gateway.events import E, ToolResult, ToolStart
+from gateway.runs.journal import Journal
+from gateway.runs.trace import Trace
+from gateway.store.base import Set, Write
+from gateway.store.writer import Refused, StoreWriter
+
+
+class Recorder:
+    __slots__ = ("_writer", "add", "journal", "progress", "publish", "trace")
+
+    def __init__(self, writer: StoreWriter, journal: Journal, progress: Progress, trace: Trace):
+        self._writer = writer
+        self.journal = journal
+        self.progress = progress
+        self.trace = trace
+        self.add, self.publish = journal.add, journal.publish
+
+    def emit(self, kind: Callable[..., E], *fields: Any) -> E:
+        event = self.add(kind, *fields)
+        self.publish(sum(len(field) for field in fields if isinstance(field, str)))
+        if isinstance(event, ToolStart):
+            self.trace.tool_started(event.call, event.name)
+        elif isinstance(event, ToolResult):
+            self.trace.tool_ended(event)
+        return event
+
+    def checkpoint(self) -> None:
+        if unsaved := self.journal.unsaved:
+            data = msgspec.json.encode(self.progress)
+            unsaved.writes.append(Set(f"run:{self.journal.run}", "progress", data))
+
+    async def barrier(self, writes: Sequence[Write] = ()) -> None:
+        """Returns once all so far is on disk. A run that is not recorded only proves the store."""
+        if unsaved := self.journal.unsaved:
+            unsaved.writes += writes
+            await self._writer.save(unsaved, sync=True)
+        else:
+            await self._writer.prove()
+
+    @asynccontextmanager
+    async def stored_first(self) -> AsyncIterator[list[Write]]:
+        """A barrier, with the writes put in its list, that holds back the events added within."""
+        gate = self.journal.hold()
+        writes: list[Write] = []
+        try:
+            yield writes
+            await self.barrier(writes)
+        except Refused:
+            self.journal.disown()
+            raise
+        finally:
+            self.journal.release(gate)
