@@ -52,12 +52,23 @@ class Message(Struct, frozen=True, omit_defaults=True):
         return "".join(part.get("text") or "" for part in content)
 
 
+class WebSearch(Struct, frozen=True):
+    """A provider's own search, as a request offers it: its name as a hint, and its sites."""
+
+    hint: str
+    forced: bool = False
+    allowed: str = ""
+    blocked: str = ""
+
+
 class Prompt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A client's request for an answer.
 
     `instructions` come before `messages` but are not history. `tools` are the client's own and
     `options` is every other field, both in the common shape. `native`, `headers` and `opaque` are
-    to the request what they are to a `Message`.
+    to the request what they are to a `Message`. `hints` names what else only `dialect` can be
+    told, which others do without. `call_forms` has the client's tools that are no plain
+    functions, each with the fields by which its door gives a call of it the right form.
     """
 
     model: str = ""
@@ -69,7 +80,11 @@ class Prompt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     native: Json | None = None
     headers: dict[str, str] = {}
     opaque: str | None = None
+    hints: list[str] = []
+    call_forms: dict[str, Json] = {}
+    web_search: WebSearch | None = None
 
     @property
     def tool_names(self) -> set[str]:
-        return {tool["function"]["name"] for tool in self.tools if tool.get("function")}
+        functions = (tool["function"]["name"] for tool in self.tools if tool.get("function"))
+        return {*functions, *self.call_forms}

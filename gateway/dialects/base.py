@@ -89,7 +89,7 @@ class Reader(ABC):
 class Dialect(Struct, frozen=True, kw_only=True):
     """How to ask an upstream. `tool` turns a function's name, description and parameters into its
     declaration. Call ids that do not match `legal_id` are replaced; `foreign_id` holds for those
-    that another upstream made.
+    that another upstream made. `options` are those of the common shape that it takes, if not all.
     """
 
     name: str
@@ -98,6 +98,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     tool: Callable[[Json], Json]
     request: Callable[[ModelCall], Json]
     reader: Callable[[Assembler, Prompt | None], Reader]
+    options: frozenset[str] | None = None
     legal_id: re.Pattern[str] | None = PLAIN_ID
     foreign_id: re.Pattern[str] = PLAIN_ID
 

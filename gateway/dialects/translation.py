@@ -1,32 +1,17 @@
 """Carrying a request from one dialect to another: what can cross, and what is refused by name."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
+from gateway.dialects import documents, free_text, hints
 from gateway.errors import BadRequest
 from gateway.messages import Json, Message, Prompt, present
-from gateway.streaming.history import inexpressible
+from gateway.streaming.history import function_call, inexpressible
 from gateway.streaming.jsontext import checked
 
 T = TypeVar("T")
-
-ACCOUNTING = frozenset(
-    {"metadata", "store", "service_tier", "stream_options", "safety_identifier", "cache_control"}
-    | {"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "prediction"}
-)
-"""Fields that bear on cost, speed or records, but not on the answer."""
-
-_NEUTRAL: Json = {
-    "n": 1,
-    "frequency_penalty": 0,
-    "presence_penalty": 0,
-    "logprobs": False,
-    "top_logprobs": 0,
-    "modalities": ["text"],
-    "verbosity": "medium",
-}
 
 
 class Named(Struct, gc=False):
@@ -52,20 +37,37 @@ class Part(Struct, gc=False):
     type: str
     text: str | None = None
     refusal: str | None = None
-    image_url: Image | None = None
+    image_url: Image | str | None = None
     file: File | None = None
     cache_control: Any = None
     prompt_cache_breakpoint: Any = None
+
+    @property
+    def image(self) -> Image | None:
+        return Image(self.image_url) if isinstance(self.image_url, str) else self.image_url
 
 
 class _Choice(Struct, gc=False):
     type: str
     function: Named | None = None
+    custom: Named | None = None
 
 
 class _Format(Struct, gc=False):
     type: str
-    json_schema: Json = {}
+    json_schema: Json | None = None
+    schema: Json | None = None
+
+
+class _Custom(Struct, gc=False):
+    name: str
+    description: str | None = None
+    format: Json | None = None
+    input: str = ""
+
+
+class _Reasoning(Struct, gc=False):
+    effort: str | None = None
 
 
 class Options(Struct, gc=False):
@@ -79,7 +81,12 @@ class Options(Struct, gc=False):
     parallel_tool_calls: bool | None = None
     response_format: _Format | None = None
     reasoning_effort: str | None = None
+    reasoning: _Reasoning | None = None
     user: str | None = None
+
+    @property
+    def effort(self) -> str | None:
+        return (self.reasoning and self.reasoning.effort) or self.reasoning_effort
 
 
 def checked_at(place: str, value: object, shape: type[T]) -> T:
@@ -91,26 +98,53 @@ def checked_at(place: str, value: object, shape: type[T]) -> T:
         raise BadRequest(f"In `{place}`: {error}", f"{place}.{inner}" if inner else place) from None
 
 
-def stray_field(fields: Mapping[str, Any], *known: Container[str]) -> str | None:
-    """The first field that asks for something and is not among the known ones."""
-    for name, value in fields.items():
-        asks = value not in (None, [], {}, _NEUTRAL.get(name))
-        if asks and not any(name in names for names in known):
-            return name[:100]
-    return None
-
-
-def options_for(dialect: str, prompt: Prompt, also: Container[str]) -> Options:
-    if name := stray_field(prompt.options, Options.__struct_fields__, ACCOUNTING, also):
+def options_for(dialect: str, prompt: Prompt, taken: Container[str]) -> Options:
+    if name := hints.first_binding(hints.stray_fields(prompt.options, taken)):
         raise inexpressible(name, dialect)
     return checked(prompt.options, Options)
 
 
-def functions_for(dialect: str, prompt: Prompt) -> Iterator[Json]:
+def choice_for(dialect: str, options: Options) -> str | Named | None:
+    choice = options.tool_choice
+    if choice is None or isinstance(choice, str):
+        return choice
+    if named := choice.function or choice.custom:
+        return named
+    raise inexpressible("tool_choice", dialect)
+
+
+def format_for(dialect: str, options: Options) -> Json | None:
+    """The answer's format: its `type`, and for a schema also `name` and `schema`."""
+    if not (shape := options.response_format):
+        return None
+    fields = shape.json_schema or {}
+    if fields and "schema" not in fields and "type" in fields:  # servers differ on where it goes
+        fields = {"schema": {name: value for name, value in fields.items() if name != "name"}}
+    if schema := fields.get("schema") or shape.schema:
+        name = fields.get("name") or "answer"
+        return fields | {"type": "json_schema", "name": name, "schema": schema}
+    if shape.type not in ("text", "json_object", "json_schema"):
+        raise inexpressible("response_format", dialect)
+    return {"type": "text" if shape.type == "text" else "json_object"}
+
+
+def functions_for(prompt: Prompt) -> Iterator[Json]:
     for position, tool in enumerate(prompt.tools):
-        if not tool.get("function"):
-            raise inexpressible(f"tools[{position}]", dialect)
-        yield tool["function"] | present(cache_control=tool.get("cache_control"))
+        if function := tool.get("function"):
+            yield function | present(cache_control=tool.get("cache_control"))
+        elif tool.get("type") == "custom":
+            custom = checked_at(f"tools[{position}]", tool.get("custom"), _Custom)
+            grammar = checked_at("grammar", (custom.format or {}).get("grammar") or {}, Json)
+            yield free_text.function(custom.name, custom.description, grammar)
+
+
+def calls_for(message: Message) -> Iterator[Json]:
+    for call in message.calls:
+        if call.get("function"):
+            yield call
+        else:
+            custom = checked_at("tool_calls.custom", call.get("custom"), _Custom)
+            yield function_call(call["id"], custom.name, free_text.arguments(custom.input))
 
 
 def parts_for(dialect: str, message: Message) -> list[Part]:
@@ -120,16 +154,24 @@ def parts_for(dialect: str, message: Message) -> list[Part]:
         raise inexpressible("function_call", dialect)
     if chat.get("audio"):
         raise inexpressible("audio", dialect)
-    if not all(call.get("function") for call in message.calls):
-        raise inexpressible("tool_calls.custom", dialect)
     content = chat.get("content") or chat.get("refusal") or []
     if isinstance(content, str):
         parts = [Part("text", content)]
     else:
-        parts = [checked_at("messages.content", part, Part) for part in content]
+        given = checked_at("messages.content", content, list[Part])
+        parts = [_as_text(part) or part for part in given if part.type != "thinking"]
     if message.role == "user" and chat.get("name"):  # neither dialect has a field for the speaker
         parts.insert(0, Part("text", f"{chat['name']}: "))
-    return [Part("text", part.refusal) if part.type == "refusal" else part for part in parts]
+    return parts
+
+
+def _as_text(part: Part) -> Part | None:
+    text = documents.text_in(part.file.file_data, part.file.filename) if part.file else part.refusal
+    return None if text is None else Part("text", text, cache_control=part.cache_control)
+
+
+def choice_of(name: str | None) -> Json:
+    return {"type": "function", "function": {"name": name}}
 
 
 def text_part(text: str) -> Json:

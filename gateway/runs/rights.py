@@ -35,6 +35,8 @@ def check_prompt(caller: Caller, prompt: Prompt) -> None:
     # What the gateway does not understand could reach the provider's own tools and stored data.
     unknown = (
         prompt.opaque,
+        *prompt.hints,
+        "tools.type" if prompt.call_forms else None,
         *(message.opaque for message in prompt.messages),
         *(name for name, value in prompt.options.items() if value and name not in _SAMPLING),
         *("tools.type" for tool in prompt.tools if tool.get("type", "function") != "function"),

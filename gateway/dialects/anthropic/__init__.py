@@ -3,11 +3,17 @@
 from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.anthropic.door import parse
 from gateway.dialects.anthropic.reader import MessageReader
-from gateway.dialects.anthropic.request import headers, request, tool
+from gateway.dialects.anthropic.request import OPTIONS, headers, request, tool
 from gateway.dialects.base import Dialect, Door
 from gateway.dialects.failures import anthropic_error
 
 DIALECT = Dialect(
-    name=NAME, path="/messages", headers=headers, tool=tool, request=request, reader=MessageReader
+    name=NAME,
+    path="/messages",
+    headers=headers,
+    tool=tool,
+    request=request,
+    reader=MessageReader,
+    options=OPTIONS,
 )
 DOOR = Door(name=NAME, parse=parse, error=anthropic_error)

@@ -8,18 +8,22 @@ from msgspec import Meta, Struct
 
 from gateway.commands import RunRequest
 from gateway.config.headers import fits_header
-from gateway.dialects import translation
+from gateway.dialects import hints
 from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.anthropic.history import instructions_of, messages_of
 from gateway.dialects.anthropic.writer import MessageWriter
 from gateway.dialects.base import Collector, Writer
 from gateway.dialects.block_writer import BlockCollector
 from gateway.dialects.drop_in import drop_in_request
+from gateway.dialects.translation import choice_of
 from gateway.errors import BadRequest
 from gateway.messages import Json, Message, Prompt, present
 from gateway.streaming.jsontext import checked
 
 _HARMLESS = ("speed", "diagnostics", "context_management")
+_RUN_BY_CLIENTS = ("bash", "text_editor", "computer", "memory", "browser")
+"""Tools that only the provider's own models know, and that an agent cannot do without."""
+
 _CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 
 
@@ -99,31 +103,51 @@ def _prompt_of(fields: _Request, beta: str | None, body: Json) -> Prompt:
         for position, entry in enumerate(fields.messages)
         for message in messages_of(f"messages[{position}]", entry)
     ]
+    tools = fields.tools or []
+    functions = [_function(tool) for tool in tools if tool.type in (None, "custom")]
+    others = [tool for tool in body.get("tools") or () if tool.get("type") not in (None, "custom")]
+    forced = _forced(fields.tool_choice, others, has_functions=bool(functions))
+    search = hints.web_search(forced or others, forced=bool(forced))
+    options = _options(fields)
+    if search and forced:
+        options["tool_choice"] = choice_of(hints.SEARCH_TOOL)
+    strays = hints.stray_fields(body, _Request.__struct_fields__, _HARMLESS)
+    within = hints.stray_fields(body.get("output_config") or {}, _Output.__struct_fields__)
     apart = ("model", "system", "messages", "stream")
     return Prompt(
         model=fields.model or "",
         instructions=instructions_of(fields.system),
         messages=messages,
-        tools=[_function(tool) for tool in fields.tools or () if tool.name],
-        options=_options(fields),
+        tools=functions,
+        options=options,
         dialect=NAME,
         native={name: v for name, v in body.items() if name not in apart and v is not None},
         headers={"anthropic-beta": beta} if beta else {},
-        opaque=_opaque(fields, body, messages[-1]),
+        opaque=_opaque(others, messages[-1], strays) or ("tool_choice" if forced else None),
+        hints=[
+            *(hints.tool_hint(tool["type"]) for tool in others),
+            *(f"output_config.{name}" for name in within),
+            *strays,
+        ],
+        call_forms={tool["name"]: {} for tool in others if tool.get("name")},
+        web_search=search,
     )
 
 
-def _opaque(fields: _Request, body: Json, last: Message) -> str | None:
-    for tool in fields.tools or ():
-        if tool.type not in (None, "custom"):
-            return f"tools.{tool.type[:100]}"
+def _forced(choice: _Choice | None, others: list[Json], *, has_functions: bool) -> list[Json]:
+    """Those of the provider's tools of which the model must call one."""
+    if choice and choice.type == "tool":
+        return [tool for tool in others if tool.get("name") == choice.name]
+    return others if choice and choice.type == "any" and not has_functions else []
+
+
+def _opaque(others: list[Json], last: Message, strays: list[str]) -> str | None:
+    for tool in others:
+        if tool["type"].startswith(_RUN_BY_CLIENTS):
+            return hints.tool_hint(tool["type"])
     if last.role == "assistant":  # other models would start anew instead of going on with it
         return "assistant prefill"
-    if name := translation.stray_field(body.get("output_config") or {}, _Output.__struct_fields__):
-        return f"output_config.{name}"
-    return translation.stray_field(
-        body, _Request.__struct_fields__, translation.ACCOUNTING, _HARMLESS
-    )
+    return hints.first_binding(strays)
 
 
 def _function(tool: _Tool) -> Json:
@@ -152,8 +176,7 @@ def _options(fields: _Request) -> Json:
         schema = {"name": "answer", "schema": output.format.schema, "strict": True}
         options["response_format"] = {"type": "json_schema", "json_schema": schema}
     if choice := fields.tool_choice:
-        named = {"type": "function", "function": {"name": choice.name}}
-        options["tool_choice"] = _CHOICES.get(choice.type, named)
+        options["tool_choice"] = _CHOICES.get(choice.type) or choice_of(choice.name)
         if choice.disable_parallel_tool_use:
             options["parallel_tool_calls"] = False
     return options

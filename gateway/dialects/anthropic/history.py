@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.json import encode
 
 from gateway.dialects.anthropic.blocks import NAME
+from gateway.dialects.documents import titled
 from gateway.dialects.translation import (
     Typed,
     checked_at,
@@ -32,6 +33,7 @@ class _Source(Struct, gc=False):
     url: str = ""
     media_type: str = ""
     data: str = ""
+    content: str | list[Json] = ""
 
 
 class _Media(Struct, gc=False):
@@ -39,6 +41,17 @@ class _Media(Struct, gc=False):
     title: str | None = None
     context: str | None = None
     citations: dict[str, Any] | None = None
+
+
+class _Found(Struct, gc=False):
+    source: str = ""
+    title: str = ""
+    content: list[Json] = []
+    citations: dict[str, Any] | None = None
+
+
+class _Reference(Struct, gc=False):
+    tool_name: str
 
 
 class _Use(Struct, gc=False):
@@ -53,6 +66,9 @@ class _Result(Struct, gc=False):
     is_error: bool | None = None
 
 
+_BILLING = "x-anthropic-billing-header:"
+"""A system block for the provider, not the model. It varies, which would spoil another's cache."""
+
 _ROLE_OF = {"tool_use": "assistant", "tool_result": "user"}
 
 
@@ -62,6 +78,9 @@ def instructions_of(system: str | list[Json] | None) -> list[Message]:
     parts = _parts("system", system)
     if any(part["type"] != "text" for part in parts):
         raise BadRequest("`system` can hold only text blocks.", "system")
+    parts = [
+        part for part in parts if not part["text"].startswith(_BILLING) or "\n" in part["text"]
+    ]
     return [_message("system", parts, {"role": "system", "content": system})]
 
 
@@ -84,7 +103,7 @@ def messages_of(place: str, entry: Json) -> list[Message]:
             use = checked_at(at, block, _Use)
             calls.append(function_call(use.id, use.name, encode(use.input).decode()))
         elif kind not in ("thinking", "redacted_thinking"):
-            parts.append(_part(at, block))
+            parts += _block_parts(at, block)
     if results and not rest:
         return results
     return [*results, _message(turn.role, parts, entry | {"content": rest}, tool_calls=calls)]
@@ -109,24 +128,47 @@ def _result(place: str, block: Json, native: Json) -> Message:
 def _parts(place: str, content: str | list[Json]) -> list[Json]:
     if isinstance(content, str):
         return [text_part(content)]
-    return [_part(f"{place}[{position}]", block) for position, block in enumerate(content)]
+    blocks = enumerate(content)
+    return [part for at, block in blocks for part in _block_parts(f"{place}[{at}]", block)]
 
 
-def _part(place: str, block: Json) -> Json:
-    kind = checked_at(place, block, Typed).type
-    if kind == "text":
-        return text_part(checked_at(place, block, _Text).text)
-    if kind not in ("image", "document"):
-        return opaque_part(block)
-    media = checked_at(place, block, _Media)
+def _block_parts(place: str, block: Json) -> list[Json]:
+    parts: list[Json] = []
+    match checked_at(place, block, Typed).type:
+        case "text":
+            parts = [text_part(checked_at(place, block, _Text).text)]
+        case "tool_reference":  # elsewhere, a deferred tool is on offer from the start
+            name = checked_at(place, block, _Reference).tool_name
+            parts = [text_part(f"The tool {name} is loaded, and can be called.")]
+        case "search_result":
+            found = checked_at(place, block, _Found)
+            if found.content and not (found.citations or {}).get("enabled"):
+                heading = text_part(titled(found.title, found.source))
+                parts = [heading, *_parts(f"{place}.content", found.content)]
+        case "image":
+            source = checked_at(place, block, _Media).source
+            if url := _data_url(source) or source.url:
+                parts = [{"type": "image_url", "image_url": {"url": url}}]
+        case "document":
+            parts = _document(place, checked_at(place, block, _Media))
+    return parts or [opaque_part(block)]
+
+
+def _document(place: str, media: _Media) -> list[Json]:
     source = media.source
-    url = f"data:{source.media_type};base64,{source.data}" if source.type == "base64" else None
-    if kind == "image" and (url := url or source.url):
-        return {"type": "image_url", "image_url": {"url": url}}
-    if kind == "document" and not (media.citations or {}).get("enabled"):
-        if source.type == "text":
-            return text_part("\n\n".join(filter(None, (media.title, media.context, source.data))))
-        if url and not media.context:
-            file = {"filename": media.title or "document.pdf", "file_data": url}
-            return {"type": "file", "file": file}
-    return opaque_part(block)
+    if (media.citations or {}).get("enabled"):
+        return []
+    if source.type == "text":
+        return [text_part(titled(media.title, media.context, source.data))]
+    if source.type == "content":
+        heading, parts = titled(media.title, media.context), _parts(place, source.content)
+    elif url := _data_url(source):
+        file = {"filename": media.title or "document.pdf", "file_data": url}
+        heading, parts = titled(media.context), [{"type": "file", "file": file}]
+    else:
+        return []
+    return [text_part(heading), *parts] if heading else parts
+
+
+def _data_url(source: _Source) -> str | None:
+    return f"data:{source.media_type};base64,{source.data}" if source.type == "base64" else None

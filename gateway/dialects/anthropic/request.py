@@ -8,7 +8,9 @@ from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
 from gateway.streaming import history
 from gateway.streaming.history import inexpressible
 
-_PASSED_ON = ("top_k", "thinking", "output_config", "cache_control")
+OPTIONS = frozenset({*Options.__struct_fields__, "stop", "top_k", "thinking", "output_config"})
+
+_JSON_MODE = "Answer with one valid JSON object and nothing else: no prose, and no code fence."
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
 
@@ -30,7 +32,8 @@ def request(asked: ModelCall) -> Json:
     prompt = asked.prompt
     fields = prompt.native if prompt.dialect == NAME else None
     body: Json = {"max_tokens": asked.upstream.max_tokens}
-    body |= (_translated(prompt) if fields is None else fields) | _history(asked)
+    body |= _translated(prompt) if fields is None else fields
+    body |= _history(asked, body.pop("system", []))
     body["model"] = asked.model
 
     if asked.server_tools:
@@ -51,21 +54,23 @@ def request(asked: ModelCall) -> Json:
 
 def _translated(prompt: Prompt) -> Json:
     given = prompt.options
-    options = translation.options_for(NAME, prompt, (*_PASSED_ON, "stop"))
+    options = translation.options_for(NAME, prompt, OPTIONS)
     thinking, output = (
         translation.checked_at(name, given.get(name) or {}, Json)
         for name in ("thinking", "output_config")
     )
-    if effort := options.reasoning_effort:
+    if thinking.get("type") == "enabled" and "budget_tokens" not in thinking:
+        thinking = {"type": "adaptive"}
+    if effort := options.effort:
         thinking = thinking or {"type": "disabled" if effort == "none" else "adaptive"}
         if effort != "none":
             output = {"effort": "low" if effort == "minimal" else effort} | output
-    if (shape := options.response_format) and shape.type != "text":
-        if not (schema := shape.json_schema.get("schema")):
-            raise inexpressible("response_format", NAME)
-        output = output | {"format": {"type": "json_schema", "schema": schema}}
+    shape = translation.format_for(NAME, options) or {"type": "text"}
+    if shape["type"] == "json_schema":
+        output = output | {"format": {"type": "json_schema", "schema": shape["schema"]}}
     stop, user = given.get("stop"), options.user or given.get("safety_identifier")
     return present(
+        system=[text_part(_JSON_MODE)] if shape["type"] == "json_object" else None,
         max_tokens=options.max_completion_tokens or options.max_tokens,
         temperature=options.temperature,
         top_p=options.top_p,
@@ -75,25 +80,23 @@ def _translated(prompt: Prompt) -> Json:
         output_config=output or None,
         cache_control=given.get("cache_control"),
         metadata={"user_id": user} if user else None,
-        tools=[tool(function) for function in translation.functions_for(NAME, prompt)] or None,
+        tools=[tool(function) for function in translation.functions_for(prompt)] or None,
         tool_choice=_tool_choice(options),
     )
 
 
 def _tool_choice(options: Options) -> Json | None:
-    wanted = options.tool_choice or "auto"
+    wanted = translation.choice_for(NAME, options) or "auto"
     if isinstance(wanted, str):
         choice: Json = {"type": _CHOICES[wanted]}
-    elif wanted.function:
-        choice = {"type": "tool", "name": wanted.function.name}
     else:
-        raise inexpressible("tool_choice", NAME)
+        choice = {"type": "tool", "name": wanted.name}
     if options.parallel_tool_calls is False and wanted != "none":
         return choice | {"disable_parallel_tool_use": True}
     return choice if options.tool_choice else None
 
 
-def _history(asked: ModelCall) -> Json:
+def _history(asked: ModelCall, last_instructions: list[Json]) -> Json:
     system: list[Json] = []
     turns: list[Json] = []
     instructions = set(map(id, asked.prompt.instructions))
@@ -114,6 +117,7 @@ def _history(asked: ModelCall) -> Json:
         else:
             turns.append(entry)
         after_result = message.role == "tool"
+    system += last_instructions
     is_plain = len(system) == 1 and system[0].keys() == {"type", "text"}
     return present(system=system[0]["text"] if is_plain else system or None, messages=turns)
 
@@ -160,7 +164,7 @@ def _entry(message: Message) -> Json:
             cache_control=marks[-1] if marks else None,
         )
         blocks = [result]
-    for call in message.calls:
+    for call in translation.calls_for(message):
         use = {"type": "tool_use", "id": call["id"], "name": call["function"]["name"]}
         blocks.append(use | {"input": history.arguments_of(call)})
     if blocks and chat.get("cache_control"):
@@ -173,8 +177,8 @@ def _entry(message: Message) -> Json:
 def _block(part: Part) -> Json:
     if part.type == "text":
         return text_part(part.text or "")
-    if part.type == "image_url" and part.image_url:
-        return {"type": "image", "source": _source(part.image_url.url)}
+    if part.type == "image_url" and (image := part.image):
+        return {"type": "image", "source": _source(image.url)}
     if part.type == "file" and part.file and (data := part.file.file_data):
         url = data if data.startswith("data:") else f"data:application/pdf;base64,{data}"
         return present(type="document", source=_source(url), title=part.file.filename)

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from gateway.callers import Positive
 from gateway.commands import RunRequest
+from gateway.dialects import hints
 from gateway.dialects.base import Collector, Writer
 from gateway.dialects.chat.writer import ChunkWriter, CompletionCollector
 from gateway.dialects.drop_in import drop_in_request
@@ -84,11 +85,22 @@ class ChatRequest(Struct, gc=False):
 def prompt_of(body: Json) -> Prompt:
     """Consumes `body`, which must have passed as a `ChatRequest`."""
     body.pop("stream", None)
+    tools = body.pop("tools", None) or []
+    others = [tool for tool in tools if tool.get("type", "function") != "function"]
+    customs = [tool.get("custom") for tool in others if tool["type"] == "custom"]
+    providers = [tool for tool in others if tool["type"] != "custom"]
+    is_forced = bool(providers) and providers == tools and body.get("tool_choice") == "required"
+    if body.get("web_search_options") is not None:
+        providers.append({"type": "web_search"})
     return Prompt(
         model=body.pop("model", None) or "",
         messages=[Message(message) for message in body.pop("messages")],
-        tools=body.pop("tools", None) or [],
+        tools=tools,
         options=body,
+        opaque="tool_choice" if is_forced else None,
+        hints=[hints.tool_hint(tool["type"]) for tool in providers],
+        call_forms={str(c.get("name")): {"type": "custom"} for c in customs if isinstance(c, dict)},
+        web_search=hints.web_search(providers, forced=is_forced),
     )
 
 

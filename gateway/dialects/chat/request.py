@@ -13,7 +13,10 @@ def request(asked: ModelCall) -> Json:
     if upstream.assistant_fields or upstream.call_fields:
         messages = [_completed(message, upstream) for message in asked.messages]
     if prompt.dialect != "chat":
-        messages = _with_media_after_results(messages)
+        said = [
+            message for message in messages if message.get("content") or message["role"] != "system"
+        ]
+        messages = _with_media_after_results(said)
     body = {**prompt.options, "model": asked.model, "messages": messages}
 
     if asked.server_tools:

@@ -5,9 +5,15 @@ from gateway.dialects.failures import openai_error
 from gateway.dialects.responses.door import parse
 from gateway.dialects.responses.items import NAME
 from gateway.dialects.responses.reader import ResponseReader
-from gateway.dialects.responses.request import request, tool
+from gateway.dialects.responses.request import OPTIONS, request, tool
 
 DIALECT = Dialect(
-    name=NAME, path="/responses", headers=bearer, tool=tool, request=request, reader=ResponseReader
+    name=NAME,
+    path="/responses",
+    headers=bearer,
+    tool=tool,
+    request=request,
+    reader=ResponseReader,
+    options=OPTIONS,
 )
 DOOR = Door(name=NAME, parse=parse, error=openai_error)

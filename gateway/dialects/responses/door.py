@@ -1,6 +1,6 @@
 """A Responses request as a prompt."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Literal
 
@@ -9,19 +9,20 @@ from msgspec.structs import replace
 
 from gateway.callers import Positive
 from gateway.commands import RunRequest
-from gateway.dialects import translation
+from gateway.dialects import hints
 from gateway.dialects.base import Collector, Writer
 from gateway.dialects.block_writer import BlockCollector
 from gateway.dialects.drop_in import drop_in_request
 from gateway.dialects.responses.history import messages_of
 from gateway.dialects.responses.items import NAME, run_of
+from gateway.dialects.responses.settings import Choice, Reasoning, Text, configured
+from gateway.dialects.responses.tools import Tool
 from gateway.dialects.responses.writer import ResponseWriter
 from gateway.errors import BadRequest
 from gateway.messages import Json, Message, Prompt, present
 from gateway.streaming.jsontext import checked
 
 _HARMLESS = ("truncation", "max_tool_calls", "client_metadata", "background")
-_SUMMARIES = ("summary", "generate_summary")
 _ECHOED: Json = {
     **dict.fromkeys(("instructions", "previous_response_id", "max_output_tokens", "reasoning")),
     **dict.fromkeys(("temperature", "top_p", "user")),
@@ -32,37 +33,6 @@ _ECHOED: Json = {
     "metadata": {},
     "store": True,
 }
-
-
-class _Tool(Struct, gc=False):
-    type: str
-    name: str | None = None
-    description: str | None = None
-    parameters: Json | None = None
-    strict: bool | None = None
-    tools: "list[_Tool] | None" = None
-
-    def __post_init__(self) -> None:
-        if self.type == "function" and not self.name:
-            raise ValueError("a function tool needs `name`")
-
-
-class _Choice(Struct, gc=False):
-    type: str
-    name: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.type == "function" and not self.name:
-            raise ValueError("a choice of one function needs `name`")
-
-
-class _Text(Struct, gc=False):
-    format: Json | None = None
-    verbosity: str | None = None
-
-
-class _Reasoning(Struct, gc=False):
-    effort: str | None = None
 
 
 class _Request(Struct, gc=False):
@@ -78,11 +48,11 @@ class _Request(Struct, gc=False):
     max_output_tokens: Positive | None = None
     temperature: float | None = None
     top_p: float | None = None
-    tools: list[_Tool] | None = None
-    tool_choice: Literal["auto", "none", "required"] | _Choice | None = None
+    tools: list[Tool] | None = None
+    tool_choice: Literal["auto", "none", "required"] | Choice | None = None
     parallel_tool_calls: bool | None = None
-    text: _Text | None = None
-    reasoning: _Reasoning | None = None
+    text: Text | None = None
+    reasoning: Reasoning | None = None
     user: str | None = None
 
 
@@ -106,70 +76,24 @@ def _prompt_of(fields: _Request, body: Json) -> Prompt:
     items = fields.input or []
     system = {"role": "system", "content": fields.instructions}
     apart = ("model", "instructions", "input", "previous_response_id", "stream")
-    return Prompt(
+    strays = hints.stray_fields(body, _Request.__struct_fields__, _HARMLESS)
+    wants_logprobs = "message.output_text.logprobs" in (fields.include or ())
+    prompt = Prompt(
         model=fields.model or "",
         instructions=[Message(system)] if fields.instructions else [],
         messages=messages_of(
             [{"role": "user", "content": items}] if isinstance(items, str) else items
         ),
-        tools=list(_functions(fields.tools)),
-        options=_options(fields),
+        options=present(
+            max_tokens=fields.max_output_tokens,
+            temperature=fields.temperature,
+            top_p=fields.top_p,
+            parallel_tool_calls=fields.parallel_tool_calls,
+            user=fields.user,
+        ),
         dialect=NAME,
         native={name: v for name, v in body.items() if name not in apart and v is not None},
-        opaque=_opaque(fields, body),
+        opaque="include" if wants_logprobs else hints.first_binding(strays),
+        hints=strays,
     )
-
-
-def _opaque(fields: _Request, body: Json) -> str | None:
-    for tool in fields.tools or ():
-        if tool.type != "function":
-            return f"tools.{tool.type[:100]}"
-    if isinstance(fields.tool_choice, _Choice) and fields.tool_choice.type != "function":
-        return "tool_choice"
-    if "message.output_text.logprobs" in (fields.include or ()):
-        return "include"
-    for holder, shape in (("text", _Text), ("reasoning", _Reasoning)):
-        given = body.get(holder) or {}
-        if name := translation.stray_field(given, shape.__struct_fields__, _SUMMARIES):
-            return f"{holder}.{name}"
-    return translation.stray_field(
-        body, _Request.__struct_fields__, translation.ACCOUNTING, _HARMLESS
-    )
-
-
-def _functions(tools: list[_Tool] | None) -> Iterator[Json]:
-    for tool in tools or ():
-        yield from _functions(tool.tools)  # a namespace
-        if tool.type == "function":
-            function = present(
-                name=tool.name,
-                description=tool.description,
-                parameters=tool.parameters,
-                strict=tool.strict,
-            )
-            yield {"type": "function", "function": function}
-
-
-def _options(fields: _Request) -> Json:
-    text, choice = fields.text or _Text(), fields.tool_choice
-    return present(
-        max_tokens=fields.max_output_tokens,
-        temperature=fields.temperature,
-        top_p=fields.top_p,
-        tool_choice=(
-            {"type": "function", "function": {"name": choice.name}}
-            if isinstance(choice, _Choice)
-            else choice
-        ),
-        parallel_tool_calls=fields.parallel_tool_calls,
-        response_format=_response_format(text.format) if text.format else None,
-        verbosity=text.verbosity,
-        reasoning_effort=fields.reasoning.effort if fields.reasoning else None,
-        user=fields.user,
-    )
-
-
-def _response_format(shape: Json) -> Json:
-    kind = translation.checked_at("text.format", shape, translation.Typed).type
-    rest = {name: value for name, value in shape.items() if name != "type"}
-    return {"type": kind, "json_schema": rest} if kind == "json_schema" else {"type": kind}
+    return configured(prompt, prompt.messages)

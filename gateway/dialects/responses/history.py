@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from gateway.dialects import documents
+from gateway.dialects.responses import tools
 from gateway.dialects.responses.items import NAME, is_own_id
 from gateway.dialects.translation import (
     Typed,
@@ -33,6 +35,16 @@ class _Call(Struct, gc=False):
     call_id: str
     name: str
     arguments: str
+
+
+class _CustomCall(Struct, gc=False):
+    call_id: str
+    name: str
+    input: str
+
+
+class _Found(Struct, gc=False):
+    tools: list[tools.Tool]
 
 
 class _Output(Struct, gc=False):
@@ -101,15 +113,25 @@ def _entry(place: str, item: Json) -> _Entry:
         case "message":
             said = checked_at(place, item, _Said)
             return _Entry(said.role, item, _parts(f"{place}.content", said.content))
-        case "function_call":
-            call = checked_at(place, item, _Call)
-            entry = function_call(call.call_id, call.name, call.arguments)
-            return _Entry("assistant", item, [], entry)
-        case "function_call_output":
+        case "function_call" | "custom_tool_call":
+            checked_at(place, item, _Call if kind == "function_call" else _CustomCall)
+            return _call(item)
+        case "function_call_output" | "custom_tool_call_output":
             output = checked_at(place, item, _Output).output
             return _Entry("tool", item, _parts(f"{place}.output", output))
         case "reasoning":
             return _Entry("assistant", item, [])
+        case "tool_search_call" if head.call_id:
+            return _call(item)
+        case "tool_search_output" if head.call_id:
+            found = tools.Declared()
+            found.add(checked_at(place, item, _Found).tools)
+            told = f"Tools that can now be called: {', '.join(found.functions) or 'none'}."
+            return _Entry("tool", item, [text_part(told)])
+        case (
+            "additional_tools" | "configuration_update" | "tool_search_call" | "tool_search_output"
+        ):
+            return _Entry("developer", item, [])  # elsewhere, these bear on the request's settings
     parts = [opaque_part(item | {"type": kind})]
     if kind.endswith("_output") and head.call_id:
         return _Entry("tool", item, parts)
@@ -117,6 +139,11 @@ def _entry(place: str, item: Json) -> _Entry:
         return _Entry("assistant", item, parts, {"id": head.call_id, "type": kind})
     # What is not known to be the model's may well instruct it, which not every caller may do.
     return _Entry("assistant" if kind.endswith(_MODELS_OWN) else "developer", item, parts)
+
+
+def _call(item: Json) -> _Entry:
+    call = function_call(item["call_id"], tools.called(item), tools.arguments_of(item))
+    return _Entry("assistant", item, [], call)
 
 
 def _parts(place: str, content: str | list[Json]) -> list[Json]:
@@ -136,6 +163,8 @@ def _part(place: str, part: Json) -> Json:
         if kind == "input_image" and media.image_url:
             image = present(url=media.image_url, detail=media.detail)
             return {"type": "image_url", "image_url": image}
+        if (text := documents.text_in(media.file_data, media.filename)) is not None:
+            return text_part(text)
         if kind == "input_file" and (media.file_data or media.file_id):
             file = present(
                 file_data=media.file_data, file_id=media.file_id, filename=media.filename

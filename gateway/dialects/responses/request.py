@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from gateway.dialects import translation
 from gateway.dialects.base import ModelCall
 from gateway.dialects.responses.items import NAME
-from gateway.dialects.translation import Options, Part
+from gateway.dialects.translation import Named, Options, Part
 from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
 from gateway.streaming.history import inexpressible
 
@@ -16,6 +16,10 @@ _PASSED_ON = (
     *("metadata", "store", "service_tier", "safety_identifier", "truncation", "moderation"),
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
 )
+OPTIONS = frozenset({*Options.__struct_fields__, *_PASSED_ON, "verbosity", "stop"})
+"""The gateway itself applies `stop`."""
+
+_REASONING = ("summary", "context", "mode")
 _ENCRYPTED = "reasoning.encrypted_content"
 
 
@@ -60,12 +64,10 @@ def request(asked: ModelCall) -> Json:
 
 def _translated(prompt: Prompt) -> Json:
     given = prompt.options
-    options = translation.options_for(NAME, prompt, (*_PASSED_ON, "verbosity", "reasoning"))
-    reasoning = translation.checked_at("reasoning", given.get("reasoning") or {}, Json)
-    shape = options.response_format
-    text = present(
-        format=shape and shape.json_schema | {"type": shape.type}, verbosity=given.get("verbosity")
-    )
+    options = translation.options_for(NAME, prompt, OPTIONS)
+    reasoning = {name: (given.get("reasoning") or {}).get(name) for name in _REASONING}
+    text = present(format=translation.format_for(NAME, options), verbosity=given.get("verbosity"))
+    choice = translation.choice_for(NAME, options)
     return {"store": False} | present(
         **{name: given.get(name) for name in _PASSED_ON},
         max_output_tokens=options.max_completion_tokens or options.max_tokens,
@@ -73,20 +75,13 @@ def _translated(prompt: Prompt) -> Json:
         top_p=options.top_p,
         user=options.user,
         text=text or None,
-        reasoning=present(effort=options.reasoning_effort) | reasoning or None,
-        tools=[tool(function) for function in translation.functions_for(NAME, prompt)] or None,
-        tool_choice=_tool_choice(options),
+        reasoning=present(effort=options.effort, **reasoning) or None,
+        tools=[tool(function) for function in translation.functions_for(prompt)] or None,
+        tool_choice={"type": "function", "name": choice.name}
+        if isinstance(choice, Named)
+        else choice,
         parallel_tool_calls=options.parallel_tool_calls,
     )
-
-
-def _tool_choice(options: Options) -> object:
-    choice = options.tool_choice
-    if choice is None or isinstance(choice, str):
-        return choice
-    if not choice.function:
-        raise inexpressible("tool_choice", NAME)
-    return {"type": "function", "name": choice.function.name}
 
 
 def _items(message: Message, is_stored: bool) -> list[Json]:
@@ -102,8 +97,8 @@ def _items(message: Message, is_stored: bool) -> list[Json]:
         call_id = message.chat["tool_call_id"]
         return [{"type": "function_call_output", "call_id": call_id, "output": content}]
     said = {"type": "message", "role": message.role, "content": content}
-    items = [said] if content or message.role != "assistant" else []
-    for call in message.calls:
+    items = [said] if content or message.role == "user" else []
+    for call in translation.calls_for(message):
         function = call["function"]
         item = {"type": "function_call", "call_id": call["id"], "name": function["name"]}
         items.append(item | {"arguments": function.get("arguments") or "{}"})
@@ -131,7 +126,7 @@ def _part(part: Part) -> Json:
     mark = present(prompt_cache_breakpoint=part.prompt_cache_breakpoint)
     if part.type == "text":
         return {"type": "input_text", "text": part.text or ""} | mark
-    if part.type == "image_url" and (image := part.image_url):
+    if part.type == "image_url" and (image := part.image):
         fields = {"image_url": image.url, "detail": image.detail or "auto"}
         return {"type": "input_image"} | fields | mark
     if part.type == "file" and part.file:
