@@ -18,6 +18,7 @@ from uvicorn.supervisors import Multiprocess
 from gateway.app import Gateway
 from gateway.config.redaction import public_url
 from gateway.config.settings import Settings
+from gateway.doors import protocols
 from gateway.errors import ConfigError
 from gateway.store import store_name
 from gateway.tools.sources import off_notes
@@ -76,6 +77,8 @@ def _server_config(app: Gateway | str, settings: Settings) -> uvicorn.Config:
         app,
         factory=isinstance(app, str),
         workers=settings.workers,
+        http=protocols.Http,
+        ws=protocols.WebSocket,
         lifespan="on",
         log_level="warning",  # at info, uvicorn logs URLs, and with them tokens
         access_log=False,

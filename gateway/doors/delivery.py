@@ -1,12 +1,11 @@
 """A subscription as an HTTP response: streamed as events, or gathered into one body."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 from typing import Any
 
 import msgspec
-from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -20,9 +19,6 @@ from gateway.runs.starter import stopping
 from gateway.runs.subscription import Subscription
 
 ErrorBody = Callable[[Failure], Json]
-
-SERVER_SEND = "gateway.send"
-"""The scope key for the `send` that the gateway was given, below its own CORS layer."""
 
 _STREAM_HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -78,12 +74,20 @@ class WhileConnected:
             self.deadline.reschedule(0)
 
 
-class RunStream(EventSourceResponse):
-    """Every door's SSE response.
+async def drain(
+    subscription: Subscription,
+    take_now: Callable[[Sequence[Event]], bool],
+    take: Callable[[Sequence[Event]], Awaitable[None]],
+    patience: Callable[[], float] = lambda: 3600,
+) -> None:
+    """`take` gets the events that `take_now` declined, or none once `patience` has run out."""
+    subscription.shortcut = take_now
+    while not subscription.ended:
+        await take(await subscription.next(patience()))
 
-    It replaces the base class's five tasks and per-event locking with one listener and one write
-    per batch, and holds the headers back until it is known not to be an error.
-    """
+
+class RunStream:
+    """Every door's SSE response. It holds the headers back until it is known not to be an error."""
 
     def __init__(
         self,
@@ -101,21 +105,21 @@ class RunStream(EventSourceResponse):
         self._settings = settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        subscription = self._subscription
+        subscription, settings = self._subscription, self._settings
         try:
             async with WhileConnected(receive):
-                ended = not self._resumed and await subscription.opening(self._settings.heartbeat)
+                ended = not self._resumed and await subscription.opening(settings.heartbeat)
                 if ended and ended.error:
                     await error_response(ended.error, self._error_body)(scope, receive, send)
                     return
                 await send({"type": "http.response.start", "status": 200, "headers": self._head()})
                 if scope["method"] == "HEAD":
                     await send({"type": "http.response.body"})
-                else:
-                    self._socket = SocketWriter(
-                        scope.get(SERVER_SEND, send), self._settings.send_timeout
-                    )
-                    await self._stream()
+                    return
+                self._socket = SocketWriter(scope, send, settings.send_timeout)
+                self._beat_at = monotonic() + (settings.heartbeat if subscription.accepted else 0)
+                subscription.introduce()
+                await drain(subscription, self._write_now, self._write, self._until_beat)
         except (TimeoutError, OSError):  # the client reads nothing, or is gone
             pass
         finally:
@@ -126,62 +130,55 @@ class RunStream(EventSourceResponse):
         return [*_STREAM_HEADERS, *((name.encode(), text.encode()) for name, text in own.items())]
 
     def _write_now(self, events: Sequence[Event]) -> bool:
-        socket, writer = self._socket, self._writer
-        if socket.flow.write_paused:
+        wire, writer = self._socket.wire, self._writer
+        if wire is None or not wire.writable:
             return False
-        if body := writer.write(events):
-            socket.write_body(body)
+        if (body := writer.write(events)) and not wire.transport.is_closing():
+            wire.transport.write(b"%x\r\n%b\r\n" % (len(body), body))
         if writer.finished:
             self._subscription.wake()
         return True
 
-    async def _stream(self) -> None:
-        """Sends what `_write_now` could not, the heartbeats, and the end."""
-        subscription, writer, settings = self._subscription, self._writer, self._settings
-        subscription.introduce()
-        subscription.shortcut = self._write_now
-        beat_at = monotonic() + (settings.heartbeat if subscription.accepted else 0)
-        more = True
-        while more:
-            events = await subscription.next(beat_at - monotonic())
-            body = writer.write(events) if events and not writer.finished else b""
-            more = not (subscription.ended or writer.finished)
-            if more and monotonic() >= beat_at - 0.002:  # timers round to milliseconds
-                body, beat_at = body + writer.heartbeat, monotonic() + settings.heartbeat
-            if body or not more:
-                await self._socket.send(
-                    {"type": "http.response.body", "body": body, "more_body": more}
-                )
-            del events, body  # not to be held for as long as the stream is idle
+    async def _write(self, events: Sequence[Event]) -> None:
+        subscription, writer = self._subscription, self._writer
+        body = writer.write(events) if events and not writer.finished else b""
+        subscription.ended |= writer.finished
+        more = not subscription.ended
+        if more and self._until_beat() <= 0.002:  # timers round to milliseconds
+            body, self._beat_at = body + writer.heartbeat, monotonic() + self._settings.heartbeat
+        if body or not more:
+            await self._socket.send({"type": "http.response.body", "body": body, "more_body": more})
+
+    def _until_beat(self) -> float:
+        return self._beat_at - monotonic()
 
 
-class RunResult(Response):
+class RunResult:
     def __init__(self, subscription: Subscription, collector: Collector, error_body: ErrorBody):
         self._subscription = subscription
         self._collector = collector
+        self._response: Response | None = None
         self._error_body = error_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        subscription, last = self._subscription, None
-        subscription.shortcut = self._collect
         try:
             async with WhileConnected(receive):
-                while not subscription.ended:
-                    if events := await subscription.next(3600):
-                        last = events[-1]
-                        if not (type(last) is Done and failure_of(last)):
-                            self._collect(events)
+                await drain(self._subscription, self._collect_now, self._collect)
         except ConnectionAbortedError:  # it joined a run that goes on elsewhere
-            await error_response(stopping().failure, self._error_body)(scope, receive, send)
+            self._response = error_response(stopping().failure, self._error_body)
         finally:
-            subscription.close()
-        if type(last) is Done:
-            if failure := failure_of(last):
-                response = error_response(failure, self._error_body)
-            else:
-                response = json_response(self._collector.result())
-            await response(scope, receive, send)
+            self._subscription.close()
+        if self._response:
+            await self._response(scope, receive, send)
 
-    def _collect(self, events: Sequence[Event]) -> bool:
+    async def _collect(self, events: Sequence[Event]) -> None:
+        if not events:
+            return
+        if type(last := events[-1]) is Done and (failure := failure_of(last)):
+            self._response = error_response(failure, self._error_body)
+        elif self._collect_now(events) and type(last) is Done:
+            self._response = json_response(self._collector.result())
+
+    def _collect_now(self, events: Sequence[Event]) -> bool:
         self._collector.collect(events)
         return True

@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.callers import Caller
 from gateway.commands import Sender
@@ -72,7 +71,7 @@ class Visit:
         raise TooLarge("request", self._limit)
 
 
-Handler = Callable[[Any, Visit], Awaitable[Response]]
+Handler = Callable[[Any, Visit], Awaitable[ASGIApp]]
 
 
 class Operation(msgspec.Struct):
@@ -110,7 +109,7 @@ class Endpoint:
         if response := await self._respond(Request(scope, receive)):
             await response(scope, receive, send)
 
-    async def _respond(self, request: Request) -> Response | None:
+    async def _respond(self, request: Request) -> ASGIApp | None:
         operation, headers = self._operation, headers_of(request.scope)
         assert operation.handler
         try:

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.callers import Caller
 from gateway.commands import Resolution, RunRequest, Sender
@@ -47,18 +47,18 @@ class FrontEndDoors:
         self._gate = gate
 
     @Operation("POST /v1/ag-ui", "AG-UI", [dict], {SSE: dict})
-    async def _ag_ui(self, visit: Visit) -> Response:
+    async def _ag_ui(self, visit: Visit) -> ASGIApp:
         stream, run = await self._post(visit, "ag-ui", ag_ui.parse)
         if "idempotency-key" not in visit.headers:  # then it has no way back: leaving means stop
             stream.on_abort = partial(self._runs.cancel, visit.caller, run)
         return stream
 
     @Operation("POST /v1/ai-sdk", "AI SDK UI message stream", [dict], {SSE: dict})
-    async def _ai_sdk(self, visit: Visit) -> Response:
+    async def _ai_sdk(self, visit: Visit) -> ASGIApp:
         return (await self._post(visit, "ai-sdk", ai_sdk.parse))[0]
 
     @Operation("GET /v1/ai-sdk/{id:path}/stream", "Resume an AI SDK chat", gives={SSE: dict})
-    async def _resume(self, visit: Visit) -> Response:
+    async def _resume(self, visit: Visit) -> ASGIApp:
         record = await self._runs.latest(visit.caller, f"ai-sdk:{visit.id}")
         if not record or record.last is not None:
             return Response(status_code=204)

@@ -3,6 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 from starlette.responses import Response
+from starlette.types import ASGIApp
 
 from gateway.callers import Caller
 from gateway.commands import Cursor, Resolution
@@ -67,7 +68,7 @@ class HttpDoors:
     _responses = _drop_in(responses.DOOR, "POST /v1/responses", "OpenAI Responses")
     _messages = _drop_in(anthropic.DOOR, "POST /v1/messages", "Anthropic Messages")
 
-    async def _start(self, door: Door, visit: Visit) -> Response:
+    async def _start(self, door: Door, visit: Visit) -> ASGIApp:
         body, headers = await visit.json(), visit.headers
         key = headers.get("idempotency-key")
         sender = sender_of(self._gate, visit.caller, door.name, headers, key, body)
@@ -78,7 +79,7 @@ class HttpDoors:
         return RunResult(subscription, output, door.error)
 
     @Operation("GET /v1/runs/{id}/events", "Events after Last-Event-ID or ?after=", gives=_EVENTS)
-    async def _events(self, visit: Visit) -> Response:
+    async def _events(self, visit: Visit) -> ASGIApp:
         # EventSource reconnects to the same URL, so its header is newer than the query.
         cursor = visit.headers.get("last-event-id") or visit.request.query_params.get("after", "0")
         try:

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.doors import openapi
 from gateway.doors.auth import Gate
-from gateway.doors.delivery import SERVER_SEND, json_response
+from gateway.doors.delivery import json_response
 from gateway.doors.endpoint import Endpoint, Operation, Visit, operations
 from gateway.doors.front_ends import FrontEndDoors
 from gateway.doors.http import HttpDoors
@@ -66,7 +66,7 @@ class Doors:
         app = self._plain_routes.get((scope.get("method"), path), self._router)
         for name, value in scope["headers"]:
             if name == b"origin" and self._gate.allows_origin(value.decode("latin-1")):
-                app, scope[SERVER_SEND] = self._cors, send
+                app = self._cors
         await app(scope, receive, send)
 
     _page = Operation("GET /", public=True)(lambda _, visit: serve_file(visit))

@@ -15,9 +15,9 @@ from gateway.commands import Cursor, Name, Ref, Resolution
 from gateway.config.settings import Settings
 from gateway.dialects import native
 from gateway.doors.auth import Gate
-from gateway.doors.delivery import error_response
+from gateway.doors.delivery import drain, error_response
 from gateway.doors.endpoint import headers_of, sender_of
-from gateway.doors.socket_writer import SocketWriter
+from gateway.doors.socket_writer import SocketWriter, text_frames
 from gateway.errors import BadRequest, GatewayError, TooLarge
 from gateway.events import Event
 from gateway.messages import Json
@@ -92,7 +92,7 @@ class _Socket:
         self._connection = connection
         self._headers = headers
         self._caller = caller
-        self._socket = SocketWriter(send, door.settings.runs.send_timeout)
+        self._socket = SocketWriter(connection.scope, send, door.settings.runs.send_timeout)
         self._relays: dict[str, asyncio.Task[None]] = {}
         self._lifetime = asyncio.timeout(None)
 
@@ -174,21 +174,23 @@ class _Socket:
         relay.add_done_callback(forget)
 
     async def _relay(self, subscription: Subscription) -> None:
-        subscription.shortcut = self._write_now
         try:
-            while not subscription.ended:
-                events = await subscription.next(3600)
-                if events and not self._write_now(events):
-                    for event in events:
-                        await self._write(event)
-                del events  # not to be held for as long as the run is idle
+            await drain(subscription, self._write_now, self._write_all)
         except (OSError, TimeoutError, RuntimeError):  # stalled, or closed under us
             with suppress(RuntimeError):
                 self._lifetime.reschedule(0)
 
     def _write_now(self, events: Sequence[Event]) -> bool:
-        socket = self._socket
-        return not socket.flow.write_paused and socket.write_texts(map(msgspec.json.encode, events))
+        wire = self._socket.wire
+        if wire is None or not wire.writable or wire.transport.is_closing():
+            return False
+        wire.transport.write(text_frames(map(msgspec.json.encode, events)))
+        return True
+
+    async def _write_all(self, events: Sequence[Event]) -> None:
+        if not self._write_now(events):
+            for event in events:
+                await self._write(event)
 
     async def _write(self, content: object) -> None:
         message = {"type": "websocket.send", "text": msgspec.json.encode(content).decode()}

@@ -1,20 +1,15 @@
 """Hands a response's bytes over as they come off the socket, with no task woken for them.
 
-Reading a token through aiohttp's buffer, a future and two async iterators costs about as much as
-all that the gateway then does with it. So while an answer trickles in, this reader stands in for
-aiohttp's protocol, feeds aiohttp's parser and collects what that puts out.
-
-This reaches into httpx-aiohttp and aiohttp, which is why their minor versions are pinned.
+Waking a task for each token, to read it from aiohttp's buffer, costs about a fifth more CPU. So
+while an answer trickles in, this reader listens to the transport ahead of aiohttp's protocol.
 """
 
 import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable
 
 import aiohttp
 import httpx
 from aiohttp.client_proto import ResponseHandler
-from aiohttp.http import HttpProcessingError
 
 Take = Callable[[bytes], bool]
 
@@ -29,8 +24,8 @@ async def pour(
 
     `take` may be called in the context of whichever request opened the pooled connection.
     """
-    response: aiohttp.ClientResponse | None = getattr(body, "_aiohttp_response", None)
-    if response is None:
+    response = getattr(body, "_aiohttp_response", None)  # private to httpx-aiohttp
+    if not isinstance(response, aiohttp.ClientResponse):
         async for chunk in body:
             if take(chunk):
                 await wait()
@@ -58,73 +53,57 @@ def _transport_of(response: aiohttp.ClientResponse) -> asyncio.Transport:
     return protocol.transport
 
 
-class _Unmetered(aiohttp.StreamReader):
-    """What aiohttp's reader becomes. Its buffer is emptied after every read of the socket."""
-
-    __slots__ = ()
-
-    def feed_data(self, data: bytes, size: int = 0) -> bool:
-        self._buffer.append(data)
-        return False
-
-    # Where HTTP chunks end is of no interest, and a built-in does nothing faster than a method.
-    begin_http_chunk_receiving = end_http_chunk_receiving = staticmethod(tuple)  # type: ignore[assignment]
-
-
 class _SocketReader(asyncio.Protocol):
     """Takes itself out at anything but a small read, and leaves that to `pour`."""
 
-    __slots__ = ("_content", "_inner", "_is_in", "_parser", "_stopped", "_take", "_transport")
+    __slots__ = ("_between_chunks", "_content", "_inner", "_stopped", "_take", "_transport")
 
     def __init__(self, transport: asyncio.Transport, content: aiohttp.StreamReader, take: Take):
         inner = transport.get_protocol()
-        assert isinstance(inner, ResponseHandler) and inner._parser
+        assert isinstance(inner, ResponseHandler)
         self._inner = inner
-        self._parser = inner._parser
         self._transport = transport
         self._content = content
         self._take = take
+        self._between_chunks = False
         self._stopped: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
     def __enter__(self) -> Awaitable[bool]:
         self._transport.set_protocol(self)
-        self._content.__class__ = _Unmetered
-        # Two empty deques would be the largest things that an idle stream holds.
-        self._content._buffer = []  # type: ignore[assignment]
-        self._content._http_chunk_splits = None
-        self._is_in = True
         return self._stopped
 
     def __exit__(self, *error: object) -> None:
         self._stop()
 
     def _stop(self, must_wait: bool = False) -> None:
-        if self._is_in:
-            self._is_in = False
-            self._content.__class__ = aiohttp.StreamReader
-            self._content._buffer, self._content._http_chunk_splits = deque(), deque()
-            if self._transport.get_protocol() is self:  # a closed one may have dropped it
-                self._transport.set_protocol(self._inner)
+        if self._transport.get_protocol() is self:  # a closed one may have dropped it
+            self._transport.set_protocol(self._inner)
         if not self._stopped.done():
             self._stopped.set_result(must_wait)
 
     def data_received(self, data: bytes) -> None:
+        """A read that is one whole HTTP chunk would leave aiohttp's parser as it was, and skips it.
+
+        The parser is known to stand between chunks once it has made the same of such a read.
+        """
         if len(data) > _BATCH_BYTES or self._stopped.done():  # as when the run was just cancelled
             self._stop()
             self._inner.data_received(data)
-            return
+            return None
+        chunk = data[data.find(10) + 1 : -2]
+        is_whole = data == b"%x\r\n%b\r\n" % (len(chunk) or -1, chunk)  # the last is aiohttp's
         try:
-            further_responses, _, _ = self._parser.feed_data(data)
-            if further_responses:  # the next request would take one for its own
-                self._transport.abort()
-        except HttpProcessingError:  # `pour` reports it, once the connection is lost
-            self._transport.abort()
-        content, take = self._content, self._take
-        chunk = b"".join(content._buffer)
-        content._buffer.clear()
-        try:
-            if (must_wait := take(chunk)) or content._eof or content._exception:
-                self._stop(must_wait)
+            if not (is_whole and self._between_chunks):
+                self._inner.data_received(data)
+                expected, chunk = chunk, self._content.read_nowait()
+                self._between_chunks = is_whole and chunk == expected
+                if self._content.is_eof():
+                    if self._inner.should_close:  # the next request would get what came after it
+                        self._transport.abort()
+                    return self._stop(self._take(chunk))
+            take = self._take  # CPython does not specialise the call of an attribute
+            if take(chunk):
+                self._stop(True)
         except Exception as error:
             self._stopped.set_exception(error)
             self._stop()

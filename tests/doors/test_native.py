@@ -101,7 +101,7 @@ async def test_a_trickle_wakes_no_task_and_survives_a_visitor(model, start, monk
 
 
 async def test_a_burst_reaches_a_websocket_as_one_frame_to_an_event(model, start, monkeypatch):
-    monkeypatch.delattr(SocketWriter, "send")  # fails if a new uvicorn has turned the shortcut off
+    monkeypatch.delattr(SocketWriter, "send")  # it all goes straight to the transport
     texts = [f"北{n}" * (n % 50) for n in range(1, 2500) if n % 50]
     model.script(Reply(b"".join(map(token, texts)), end()))
     async with (await start()).socket() as socket:

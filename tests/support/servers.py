@@ -14,6 +14,9 @@ import pytest
 import uvicorn
 import websockets
 
+from gateway import Gateway
+from gateway.doors import protocols
+
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 
@@ -117,10 +120,13 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serving(app, key=None):
-    """`app` under uvicorn, in the test's own event loop."""
+    """`app` under uvicorn, in the test's own event loop. A gateway is served as by its command."""
     listener = socket.create_server(("127.0.0.1", 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
+    options = {"log_config": None, "access_log": False, "timeout_graceful_shutdown": 1}
+    if isinstance(app, Gateway):
+        options |= {"http": protocols.Http, "ws": protocols.WebSocket, "proxy_headers": False}
+    config = uvicorn.Config(app, **options)
     server = _Server(config)
     server.ready, server.stop = asyncio.Event(), asyncio.Event()
     running = Running(f"http://127.0.0.1:{listener.getsockname()[1]}", key)
