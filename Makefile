@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs install
+.PHONY: demo test test-floors lint docs install
 .DELETE_ON_ERROR:
 
 demo: .venv/installed
@@ -11,6 +11,13 @@ install: .venv/installed
 
 test: .venv/installed-dev tests/node/node_modules
 	$(BIN)/pytest -q -n 2
+
+# Other agent frameworks hold these two back, so the oldest that we allow must work.
+test-floors: .venv/installed-dev
+	$(BIN)/python -m pip install -q --no-deps --upgrade --target .venv/floors \
+		$$(sed -nE 's/^ +"(httpx|websockets)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
+	PYTHONPATH=$(CURDIR)/.venv/floors $(BIN)/pytest -q -n 2 \
+		tests/doors/test_native.py tests/upstream/test_transport.py tests/tools/test_http.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

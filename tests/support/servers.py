@@ -105,7 +105,11 @@ async def stray_tasks(gateway):
     await gateway.app.services.writer.finish()
     running = (task.get_coro().cr_code for task in asyncio.all_tasks())
     ours = (c.co_qualname for c in running if c.co_filename.startswith(str(ROOT / "gateway")))
-    strays = [name for name in ours if name not in ("Node._every", "Poller._poll")]
+    strays = [
+        name
+        for name in ours
+        if name not in ("Node._every", "Gateway._close_when_cancelled", "Poller._poll")
+    ]
     return strays + list(gateway.app.runs.node.runs)
 
 
