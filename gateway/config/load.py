@@ -33,6 +33,8 @@ def load_settings(
     overrides: Mapping[str, Any] | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> Settings:
+    if not isinstance(file, str | os.PathLike | None):
+        raise ConfigError(f"`config`: Expected a path, got `{type(file).__name__}`")
     table = _read(Path(file), environ) if file else {}
     for variable, path in ENVIRONMENT.items():
         if value := environ.get(variable, "").strip():
@@ -88,8 +90,10 @@ def _anchor_paths(table: Json, folder: Path) -> None:
     if isinstance(modules := tools.get("modules"), list):
         tools["modules"] = [anchored(m) if str(m).endswith(".py") else m for m in modules]
     places = [(tools, "mcp_json"), (tools.get("shell"), "folder")]
+    if isinstance(apis := tools.get("openapi"), dict):
+        places += [(api, "spec") for api in apis.values()]
     for holder, name in places + [(server, "cwd") for server in servers.values()]:
-        if isinstance(holder, dict) and name in holder:
+        if isinstance(holder, dict) and name in holder and "://" not in str(holder[name]):
             holder[name] = anchored(holder[name])
 
 
@@ -100,7 +104,9 @@ def _choose_default_upstream(
     upstreams = table.setdefault("upstreams", {})
     if not isinstance(upstreams, dict):
         return
-    _overlay(upstreams, given := overrides.get("upstreams") or {})
+    if not isinstance(given := overrides.get("upstreams") or {}, Mapping):
+        return
+    _overlay(upstreams, given)
     defaults = [n for n, u in upstreams.items() if isinstance(u, dict) and not u.get("models")]
     if any(name in given for name in defaults):
         return
@@ -123,6 +129,8 @@ def _put(table: Json, path: tuple[str, ...], value: object) -> None:
 
 def _overlay(table: Json, top: Mapping[str, Any]) -> None:
     for name, value in top.items():
+        if isinstance(value, msgspec.Struct):  # such as a `Quota`, whose fields nothing has checked
+            value = msgspec.structs.asdict(value)
         if isinstance(value, Mapping):
             if not isinstance(table.get(name), dict):
                 table[name] = {}

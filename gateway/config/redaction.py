@@ -1,9 +1,10 @@
 """Keeps configured secrets out of text that others wrote, such as errors and tool results."""
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 
@@ -11,16 +12,28 @@ from gateway.config.mcp_json import read_servers
 from gateway.config.settings import Settings
 
 _SECRET_NAME = re.compile("(key|token|secret|authorization|auth|password|cookie)$", re.IGNORECASE)
+# Keys that name a field, such as `sort_key=created_at`, open nothing.
+_FIELD_KEY = re.compile(
+    "(^|[^a-z])(sort|order|group|partition|primary|foreign|unique|range|index|row|id|cache|routing"
+    "|project|object|lookup|filter|field|column|idempotency)(.?by)?.?key$",
+    re.IGNORECASE,
+)
 _PROSE = ("system", "description")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _ASSIGNMENT = re.compile(r"([\w-]+)=([^&\s]+)")
+_SCHEME = re.compile(r"\S+ +(\S+)")  # as in "Bearer KEY"
 _SHORTEST = 8  # anything shorter would match ordinary words
 
 
 class Redactor:
     def __init__(self, settings: Settings) -> None:
         desktop = settings.tools.mcp_json and read_servers(settings.tools.mcp_json, settings.mcp)
-        found = set(_secrets(msgspec.to_builtins([settings, desktop]), ""))
+        configured = msgspec.to_builtins([settings, desktop])
+        found = set(_secrets(configured, ""))
+        # A variable's name can give away what its place does not, as in `/bot${TOKEN}/send`.
+        written = str(configured)
+        variables = (value.strip() for name, value in os.environ.items() if _is_secret(name))
+        found |= {value for value in variables if value in written}
         self._secrets = sorted(found, key=len, reverse=True)
 
     def __call__(self, text: str, also: str | None = None) -> str:
@@ -40,12 +53,18 @@ def _secrets(value: Any, name: str) -> Iterator[str]:
         for before, item in zip(["", *value], value, strict=False):
             yield from _secrets(item, before if str(before).startswith("-") else "")
     elif isinstance(value, str):
-        if _SECRET_NAME.search(name):
+        if _is_secret(name):
             yield value
-            yield value.rpartition(" ")[2]  # without a scheme such as "Bearer"
+            if scheme := _SCHEME.fullmatch(value):
+                yield scheme[1]
         yield from _URL_PASSWORD.findall(value)
         for field, text in _ASSIGNMENT.findall(value):
-            yield from _secrets(text, field)
+            for form in {text, unquote(text)}:
+                yield from _secrets(form, field)
+
+
+def _is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _FIELD_KEY.search(name)
 
 
 def public_url(url: str) -> str:

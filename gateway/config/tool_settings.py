@@ -98,18 +98,42 @@ class ShellSettings(Table, frozen=True):
 class HttpToolSettings(Table, frozen=True):
     """One tool that is a request to a service."""
 
-    url: Annotated[str, Meta(description="Where the arguments are sent.")]
+    url: Annotated[str, Meta(description="Where it is sent. `{name}` stands for that argument.")]
     description: Annotated[str, Meta(description="What the model is told the tool does.")]
     parameters: Annotated[dict[str, Any], Meta(description="JSON Schema of the arguments.")] = (
         field(default_factory=lambda: dict(NO_PARAMETERS))
     )
     method: Annotated[
-        Literal["POST", "GET"], Meta(description="POST sends a JSON body, GET a query.")
+        Literal["POST", "GET", "PUT", "PATCH", "DELETE"],
+        Meta(description="GET and DELETE send the arguments as a query, the others as JSON."),
     ] = "POST"
     headers: Annotated[dict[str, str], Meta(description="Sent with every call.")] = {}
     read_only: Annotated[bool, Meta(description="No side effects, so it may start early.")] = False
     approval: Annotated[bool, Meta(description="Ask before each call.")] = False
     timeout: Annotated[Seconds | None, Meta(description="Replaces `tools.timeout`.")] = None
+
+
+class OpenApiSettings(Table, frozen=True):
+    """One API, each of whose operations is a tool."""
+
+    spec: Annotated[str, Meta(description="The path or URL of its OpenAPI 3 file, JSON or YAML.")]
+    base_url: Annotated[
+        str | None, Meta(description="Put before each path. Default: the file's first server.")
+    ] = None
+    headers: Annotated[dict[str, str], Meta(description="Sent with every call.")] = {}
+    allow: Annotated[
+        list[str] | None,
+        Meta(description="Glob patterns of the operations to offer. Default: all."),
+    ] = None
+    approval: Annotated[
+        Literal["always", "writes", "never"],
+        Meta(description="Which calls need approval. `writes` is all but GET."),
+    ] = "writes"
+    timeout: Annotated[Seconds | None, Meta(description="Replaces `tools.timeout`.")] = None
+
+    @property
+    def is_remote(self) -> bool:
+        return self.spec.startswith(("http://", "https://"))
 
 
 class McpSettings(Table, frozen=True):
@@ -125,7 +149,7 @@ class McpSettings(Table, frozen=True):
     url: Annotated[str | None, Meta(description="The endpoint of a remote server.")] = None
     headers: Annotated[dict[str, str], Meta(description="Sent with every request to it.")] = {}
     transport: Annotated[
-        Literal["http", "sse"], Meta(description="For `url`: streamable HTTP, or the older SSE.")
+        Literal["http", "sse"], Meta(description="For `url`: `sse` tries only the older transport.")
     ] = "http"
     allow: Annotated[
         list[str] | None, Meta(description="Glob patterns of the tools to offer. Default: all.")
@@ -160,10 +184,23 @@ class ToolSettings(Table, frozen=True):
     max_result_chars: Annotated[
         Positive, Meta(description="A longer result is cut, and the model is told so.")
     ] = 100_000
+    max_image_bytes: Annotated[
+        Positive, Meta(description="One result's images together. Any more are named, not shown.")
+    ] = 3_750_000
+    max_data_bytes: Annotated[
+        Positive, Meta(description="One result's `data`, as JSON. A larger one is left out.")
+    ] = 1_000_000
+    max_offered: Annotated[
+        Positive, Meta(description="A run with more tools gets the best few, and `find_tools`.")
+    ] = 128
+    max_searches: Annotated[
+        Positive, Meta(description="Rounds of `find_tools` that do not count for `max_rounds`.")
+    ] = 5
     weather: Annotated[WeatherSettings, Meta(description="The weather tool.")] = WeatherSettings()
     search: Annotated[SearchSettings, Meta(description="The search tool.")] = SearchSettings()
     shell: Annotated[ShellSettings, Meta(description="The shell tool.")] = ShellSettings()
     http: Annotated[dict[str, HttpToolSettings], Meta(description="HTTP tools, by name.")] = {}
+    openapi: Annotated[dict[str, OpenApiSettings], Meta(description="APIs, by name.")] = {}
     mcp_json: Annotated[
         str | None, Meta(description="A desktop client's JSON file of `mcpServers`.")
     ] = None

@@ -1,40 +1,118 @@
-"""Shortens Pydantic's JSON Schema to the part that all providers read."""
+"""Rewrites the JSON Schemas that tools come with: shorter, self-contained and in today's draft."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-Schema = dict[str, Any]
+import jsonschema_rs
 
-_NOISE = ("title", "discriminator", "$defs")
-_HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "propertyNames", "anyOf", "oneOf")
+from gateway.messages import Json
+from gateway.tools.names import Names
+from gateway.tools.shapes import pointed_at
+
+_NOISE = ("title", "discriminator", "$defs", "xml", "externalDocs")
+_HOLD_SCHEMAS = {
+    *("items", "prefixItems", "additionalItems", "contains", "additionalProperties"),
+    *("propertyNames", "anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
+}
+_NAME_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
+_MAX_WRITTEN_OUT = 200  # references; writing out those that share others grows exponentially
 
 
-def compact(schema: Schema) -> Schema:
-    """Drop titles, and write references out, since some providers lose them. Cycles keep theirs."""
-    definitions: Schema = schema.get("$defs", {})
-    cyclic: list[str] = []
+def _with_inner(node: Json, change: Callable[[Any], Any]) -> Json:
+    """A copy in which each schema directly inside is changed."""
+    copy = dict(node)
+    for key, value in node.items():
+        if key in _HOLD_SCHEMAS:
+            copy[key] = [*map(change, value)] if isinstance(value, list) else change(value)
+        elif key in _NAME_SCHEMAS and isinstance(value, dict):
+            copy[key] = {name: change(inner) for name, inner in value.items()}
+    return copy
+
+
+class _TooLong(Exception):
+    pass
+
+
+def compact(schema: Json, document: Json | None = None) -> Json:
+    """Drop titles, and write references out, since some providers lose them.
+
+    Cycles keep theirs, and so does a schema that would grow too long. `document` is what the
+    references point into, if not the schema itself. Raises `ValueError` if one leads nowhere.
+    """
+    with suppress(_TooLong, RecursionError):
+        return _compact(schema, document or schema, write_out=True)
+    return _compact(schema, document or schema, write_out=False)
+
+
+def _compact(schema: Json, document: Json, write_out: bool) -> Json:
+    kept: dict[str, str] = {}
+    waiting: list[str] = []
+    names, room = Names(()), _MAX_WRITTEN_OUT
+
+    def target(reference: str) -> Json:
+        if not isinstance(found := pointed_at(document, reference), dict):
+            raise ValueError(f"the reference {reference!r} is not to a schema in the same file")
+        return found
 
     def visit(node: Any, inside: tuple[str, ...]) -> Any:
-        if isinstance(node, list):
-            return [visit(item, inside) for item in node]
+        nonlocal room
         if not isinstance(node, dict):
             return node
-        node = {key: value for key, value in node.items() if key not in _NOISE}
-        name = node.get("$ref", "").removeprefix("#/$defs/")
-        if name in inside:
-            if name not in cyclic:
-                cyclic.append(name)
-        elif name in definitions:
+        node = {k: v for k, v in node.items() if k not in _NOISE and (k, v) != ("default", None)}
+        if not isinstance(reference := node.get("$ref"), str):
+            return _with_inner(node, lambda inner: visit(inner, inside))
+        if write_out and reference not in inside:
+            if (room := room - 1) < 0:
+                raise _TooLong
             del node["$ref"]
-            return visit(definitions[name] | node, (*inside, name))
-        if node.get("default", ...) is None:
-            del node["default"]
-        for key in node.keys() & _HOLD_SCHEMAS:
-            node[key] = visit(node[key], inside)
-        for key in node.keys() & ("properties", "patternProperties"):
-            node[key] = {field: visit(value, inside) for field, value in node[key].items()}
-        return node
+            return visit(target(reference) | node, (*inside, reference))
+        if reference not in kept:
+            folder, _, name = reference.rpartition("/")
+            kept[reference] = names.assign(folder, [name])[name]
+            waiting.append(reference)
+        node["$ref"] = f"#/$defs/{kept[reference]}"
+        return _with_inner(node, lambda inner: visit(inner, inside))
 
-    result: Schema = visit(schema, ())
-    for name in cyclic:  # grows while it is read
-        result.setdefault("$defs", {})[name] = visit(definitions[name], (name,))
+    result: Json = visit(schema, ())
+    for reference in waiting:  # grows while it is read
+        result.setdefault("$defs", {})[kept[reference]] = visit(target(reference), (reference,))
     return result
+
+
+def modern(node: Any) -> Any:
+    """From an older draft or OpenAPI 3.0. A pattern that cannot be read is left to the service."""
+    if not isinstance(node, dict):
+        return node
+    node = _with_inner(node, modern)
+    node.pop("$schema", None)
+    if isinstance(node.get("items"), list):
+        node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", {})
+    for bound in ("minimum", "maximum"):
+        if isinstance(node.get(exclusive := f"exclusive{bound.title()}"), bool):
+            is_exclusive = node.pop(exclusive)
+            if is_exclusive and bound in node:
+                node[exclusive] = node.pop(bound)
+    if isinstance(node.get("required"), bool):
+        del node["required"]
+    if isinstance(node.get("required"), list) and isinstance(node.get("properties"), dict):
+        given = {
+            n for n, p in node["properties"].items() if isinstance(p, dict) and p.get("readOnly")
+        }
+        node["required"] = [name for name in node["required"] if name not in given]
+    if "pattern" in node and not _is_readable(node["pattern"]):
+        del node["pattern"]
+    if node.pop("nullable", False) is True:
+        if isinstance(node.get("type"), str) and "enum" not in node:
+            node["type"] = [node["type"], "null"]
+        else:
+            return {"anyOf": [node, {"type": "null"}]}
+    return node
+
+
+def _is_readable(pattern: object) -> bool:
+    try:
+        jsonschema_rs.validator_for({"pattern": pattern})
+    except ValueError:
+        return False
+    return True

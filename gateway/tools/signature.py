@@ -12,6 +12,9 @@ from pydantic_core import to_json
 
 from gateway.tools.base import ToolContext, ToolError
 from gateway.tools.schema import compact
+from gateway.tools.shapes import effort, size
+
+_EFFORT = 150_000  # about 20 ms
 
 
 class Signature:
@@ -30,7 +33,7 @@ class Signature:
                 p.name for p in parameters if p.annotation in (ToolContext, ToolContext | None)
             ]
             self._adapter = _adapter([p for p in parameters if p.name not in self._contexts])
-            schema = self._adapter.json_schema()
+            schema = self._declared = self._adapter.json_schema()
         except (NameError, TypeError, PydanticUserError) as error:
             cause = str(error).partition(". ")[0].partition("\n")[0]
             raise TypeError(f"Cannot make a tool of {function.__name__}(): {cause}") from error
@@ -45,10 +48,15 @@ class Signature:
 
     def bind(self, arguments: dict[str, Any], ctx: ToolContext) -> inspect.BoundArguments:
         """Turn JSON into the declared types. Their validators may refuse what the schema allows."""
+        # Pydantic tries every member of a union, at every level, and cannot be interrupted.
+        is_nested = "$defs" in self._declared
+        if is_nested and effort(self._declared, arguments) > _EFFORT + 10 * size(arguments):
+            raise ToolError("Invalid arguments: they are nested too deeply. Use fewer levels.")
         try:
             values = self._adapter.validate_json(to_json(arguments))
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            errors = error.errors(include_url=False, include_input=False)[:5]
+            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in errors)
             raise ToolError(f"Invalid arguments: {'; '.join(faults)}") from error
         bound = self._signature.bind_partial()
         bound.arguments.update(values, **dict.fromkeys(self._contexts, ctx))

@@ -1,6 +1,6 @@
 """Turns the settings into tool sources."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from gateway.errors import ConfigError
 from gateway.tools.base import Tool, ToolSource
 from gateway.tools.function import as_tool
 from gateway.tools.http import http_tool
+from gateway.tools.listed import ListedSource
 from gateway.tools.modules import load_tools
 from gateway.tools.names import Names
 from gateway.tools.search import HOW_TO_CHOOSE, chosen_backend, search_tool
@@ -43,10 +44,12 @@ def build_sources(
     given: Sequence[Tool | Callable[..., Any]],
 ) -> tuple[list[ToolSource], bool]:
     """All sources, and whether the operator named any tools. If not, the default ones are on."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise ConfigError(f"`tools`: Expected a list of functions, got `{type(given).__name__}`")
     if settings.mcp_json:
         servers = read_servers(settings.mcp_json, skip=servers) | servers
     named = settings.builtin is not None or any(
-        (given, settings.modules, settings.http, servers, settings.mcp_json)
+        (given, settings.modules, settings.http, settings.openapi, servers, settings.mcp_json)
     )
     defaults = ["get_current_weather", *(["search_web"] if chosen_backend(settings.search) else [])]
     builtin = dict.fromkeys((settings.builtin or []) if named else defaults)
@@ -58,15 +61,19 @@ def build_sources(
         FixedSource("tools.http", http, web),
     ]
     sources: list[ToolSource] = [source for source in fixed if source.tools]
-    if servers:
+    names = Names(tool.name for source in fixed for tool in source.tools)
+    previous: ListedSource | None = None
+    for name, api in settings.openapi.items():
+        from gateway.tools.openapi.source import OpenApiSource
+
+        previous = OpenApiSource(name, api, settings.max_result_chars, names, previous)
+        sources.append(previous)
+    for name, server in servers.items():
         from gateway.tools.mcp.source import McpSource  # the SDK takes most of a second to import
 
-        names = Names(tool.name for source in fixed for tool in source.tools)
-        previous = None
-        for name, server in servers.items():
-            timed = replace(server, timeout=server.timeout or settings.timeout)
-            previous = McpSource(name, timed, names, after=previous)
-            sources.append(previous)
+        timed = replace(server, timeout=server.timeout or settings.timeout)
+        previous = McpSource(name, timed, names, previous)
+        sources.append(previous)
     return sources, named
 
 

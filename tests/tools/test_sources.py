@@ -144,7 +144,9 @@ def test_desktop_file_is_read_as_it_is(tmp_path, monkeypatch, encoding, key):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"mcpServers": {\n"a": {},\n}}', "no comments or trailing commas.*line [23]"),
+        ('{"mcpServers": {\n"a": {}\n"b": {}}}', "not valid JSON: Expecting ','.*line 3"),
+        ('{"servers": {"a": {"command": "${input:key}"}}}', "only an editor can ask"),
+        (r'{"servers": {"a": {"command": "C:\Users"}}}', "not valid JSON: Invalid .escape"),
         ("[]", 'no "mcpServers"'),
         ('{"mcpServers": {"a": 1}}', "server 'a'.*Expected `object`"),
         ('{"mcpServers": {"a": {"command": "${UNSET}"}}}', "server 'a'.*UNSET is not set"),

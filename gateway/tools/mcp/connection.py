@@ -4,13 +4,17 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import anyio
 import httpx2
 from mcp import Client, MCPError, types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
+from msgspec.structs import replace
 
 from gateway.config.tool_settings import McpSettings
+from gateway.tools.mcp.tolerance import tolerate
 from gateway.tools.mcp.transport import Refused, open_transport
 from gateway.version import __version__
 
@@ -20,14 +24,20 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _PATIENCE = 120.0  # `npx` and `uvx` may first have to download the server
 _POLL_INTERVAL = 30.0  # finds a server that went away, or changed its tools, without a word
 _MAX_PAGES = 1000
+_LOST = (ConnectionClosedError, RequestTimeoutError, SessionNotFoundError)
+
+
+class Listing(NamedTuple):
+    """Its tools are sorted by name: a model's prompt cache is lost when their order changes."""
+
+    tools: list[types.Tool]
+    instructions: str = ""
 
 
 class Connection:
     """The SDK's client must be entered and left by one task, so a supervisor owns it."""
 
-    def __init__(
-        self, name: str, settings: McpSettings, listed: Callable[[list[types.Tool]], None]
-    ) -> None:
+    def __init__(self, name: str, settings: McpSettings, listed: Callable[[Listing], None]) -> None:
         self.problem: str | None = "it has not answered yet"
         self._name, self._settings, self._listed = name, settings, listed
         self._client: Client | None = None
@@ -72,7 +82,7 @@ class Connection:
             while True:
                 began = anyio.current_time()
                 try:
-                    await self._serve()
+                    await self._serve_either_way()
                 except Exception as error:  # whatever a server does, the gateway stays up
                     self._fail(error)
                 if anyio.current_time() - began > _LONGEST_PAUSE:
@@ -91,11 +101,27 @@ class Connection:
             logger.warning("%s is down and will be retried: %s", self._name, problem)
         self.problem = problem
 
-    async def _serve(self) -> None:
+    async def _serve_either_way(self) -> None:
+        """A URL that turns the newer transport away may speak the older one."""
+        try:
+            await self._serve(self._settings)
+        except Exception as error:
+            is_turned_away = self.problem and isinstance(_first(error), MCPError)
+            if not (is_turned_away and self._settings.url and self._settings.transport == "http"):
+                raise
+            try:
+                await self._serve(replace(self._settings, transport="sse"))
+            except Exception:
+                if self.problem:  # nor that, so the first answer is the one to tell
+                    raise error from error.__cause__
+                raise
+
+    async def _serve(self, settings: McpSettings) -> None:
         client = Client(
-            open_transport(self._settings, ended=lambda: self.retire(self._client)),
+            open_transport(settings, ended=lambda: self.retire(self._client)),
             client_info=types.Implementation(name="streaming-tool-gateway", version=__version__),
             message_handler=self._on_message,
+            middleware=[tolerate],
             cache=None,
             validate_tool_results=False,  # the call has happened, and the model should hear of it
         )
@@ -107,7 +133,7 @@ class Connection:
                 try:
                     while True:
                         self._stale.clear()
-                        self._listed(await _list_tools(client))
+                        self._listed(Listing(await _list_tools(client), client.instructions or ""))
                         silence.deadline = anyio.current_time() + _POLL_INTERVAL + patience
                         self._client, self.problem = client, None
                         self._settle()
@@ -140,26 +166,32 @@ class Connection:
 
 
 async def _list_tools(client: Client) -> list[types.Tool]:
-    tools: list[types.Tool] = []
-    cursor = None
-    for _ in range(_MAX_PAGES):
+    """As far as the pages lead: a cursor that is refused or goes round ends the list."""
+    tools: dict[str, types.Tool] = {}
+    cursor, seen = None, set[str | None]()
+    while cursor not in seen and len(seen) < _MAX_PAGES:
+        seen.add(cursor)
         try:
             page = await client.list_tools(cursor=cursor)
         except MCPError as error:
-            if error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools:
-                return []  # it serves only prompts or resources
+            has_none = error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools
+            if has_none or (cursor and not isinstance(error, _LOST)):
+                break
             raise
-        tools += page.tools
-        if not (cursor := page.next_cursor):
-            return tools
-    raise RuntimeError(f"its list of tools runs to over {_MAX_PAGES} pages")
+        for tool in page.tools:
+            tools.setdefault(tool.name, tool)
+        cursor = page.next_cursor or None
+    return [tools[name] for name in sorted(tools)]
+
+
+def _first(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error.__cause__ if isinstance(error.__cause__, Refused) else error
 
 
 def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error.__cause__, Refused):
-        error = error.__cause__
+    error = _first(error)
     if isinstance(error, httpx2.HTTPError) and not isinstance(error, Refused):
         return type(error).__name__  # its text may quote the URL or a header
     return str(error) or type(error).__name__

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, TextIO, cast
 
 import anyio
@@ -41,9 +42,9 @@ async def open_transport(
 @asynccontextmanager
 async def _connect(settings: McpSettings) -> AsyncIterator[Streams]:
     if settings.command:
-        program = StdioServerParameters(
-            command=settings.command, args=settings.args, env=settings.env, cwd=settings.cwd
-        )
+        command, *args = map(_at_home, (settings.command, *settings.args))
+        cwd = settings.cwd and _at_home(settings.cwd)
+        program = StdioServerParameters(command=command, args=args, env=settings.env, cwd=cwd)
         # A child needs a real file, and notebooks and test runners replace sys.stderr.
         async with stdio_client(program, errlog=cast(TextIO, sys.__stderr__)) as streams:
             yield streams
@@ -67,6 +68,11 @@ async def _connect(settings: McpSettings) -> AsyncIterator[Streams]:
     )
     async with http, remote as streams:
         yield streams
+
+
+def _at_home(word: str) -> str:
+    """No shell starts the server, but people write `~` as they would for one."""
+    return str(Path.home()) + word[1:] if word.partition("/")[0] == "~" else word
 
 
 def _http_client(settings: McpSettings) -> httpx2.AsyncClient:

@@ -1,0 +1,1 @@
+"""The operations of an API that has an OpenAPI description, as tools."""
