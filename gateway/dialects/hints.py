@@ -61,11 +61,15 @@ def first_binding(fields: Iterable[str]) -> str | None:
 
 
 def dropped(prompt: Prompt, dialect: Dialect) -> list[str]:
-    """The hints that an upstream of this dialect is not given, named so as to fit a header."""
+    """The hints that an upstream of this dialect is not given."""
     if prompt.dialect == dialect.name:
         return []
     lacking = stray_fields(prompt.options, dialect.options) if dialect.options else ()
-    names = list(dict.fromkeys((*prompt.hints, *lacking)))[:_MOST_NAMED]
+    return [*prompt.hints, *lacking]
+
+
+def header_safe(dropped: Iterable[str]) -> list[str]:
+    names = list(dict.fromkeys(dropped))[:_MOST_NAMED]
     return [re.sub(r"[^\w.-]", "_", name[:64], flags=re.ASCII) for name in names]
 
 

@@ -46,6 +46,10 @@ def error_response(failure: Failure, body: ErrorBody) -> Response:
     return response
 
 
+def _dropped_header(subscription: Subscription) -> dict[str, str]:
+    return {"x-gateway-dropped": ", ".join(names)} if (names := subscription.dropped) else {}
+
+
 class WhileConnected:
     """Ends its block quietly when the client leaves, which no write would ever reveal."""
 
@@ -127,6 +131,7 @@ class RunStream:
 
     def _head(self) -> list[tuple[bytes, bytes]]:
         own = {"x-run-id": self._subscription.run, **self._writer.headers}
+        own |= _dropped_header(self._subscription)
         return [*_STREAM_HEADERS, *((name.encode(), text.encode()) for name, text in own.items())]
 
     def _write_now(self, events: Sequence[Event]) -> bool:
@@ -178,6 +183,8 @@ class RunResult:
             self._response = error_response(failure, self._error_body)
         elif self._collect_now(events) and type(last) is Done:
             self._response = json_response(self._collector.result())
+            if header := _dropped_header(self._subscription):
+                self._response.headers.update(header)
 
     def _collect_now(self, events: Sequence[Event]) -> bool:
         self._collector.collect(events)

@@ -11,7 +11,7 @@ from gateway.messages import Message
 from gateway.streaming import history
 from gateway.streaming.assembler import Assembler, Call
 from gateway.streaming.shown_calls import Handover, Preview
-from gateway.upstream.model import ModelRequest
+from gateway.upstream.request import ModelRequest
 
 
 class Round:
@@ -35,6 +35,9 @@ class Round:
             first_round=progress.round == 1,
             stream=config.request.stream,
             forward=config.request.drop_in,
+            goes_on=bool(
+                config.request.conversation or (config.tools and progress.round < config.max_rounds)
+            ),
         )
         max_calls = config.settings.limits.calls_per_round
         reply = Assembler(self._sink.add, self._on_call, ids, config, max_calls)

@@ -8,7 +8,7 @@ from gateway.events import E, Event
 from gateway.streaming.assembler import Assembler
 from gateway.tools.base import ToolCall, ToolContext
 from gateway.tools.invoke import Outcome
-from gateway.upstream.model import ModelRequest
+from gateway.upstream.request import ModelRequest
 
 CallModel = Callable[[ModelRequest, Assembler], Awaitable[None]]
 """Writes the model's reply into the assembler. Returns at a clean end, and raises otherwise."""

@@ -5,7 +5,7 @@ from msgspec.json import encode
 from gateway.events import Usage
 from gateway.streaming import history
 from gateway.streaming.assembler import Assembler
-from gateway.upstream.model import ModelRequest
+from gateway.upstream.request import ModelRequest
 
 _BYTES_PER_TOKEN = 4
 

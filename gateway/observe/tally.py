@@ -1,6 +1,7 @@
 """Counts a run as it goes, and fills in its line of log."""
 
 import time
+from collections.abc import Sequence
 from time import monotonic
 
 from gateway.errors import Failure
@@ -37,6 +38,10 @@ class Tally(Trace):
         self._upstream = self.line.upstream = upstream
         self._model = self._models[model]
         self.line.model_calls += 1
+
+    def hints_dropped(self, names: Sequence[str]) -> None:
+        if names:
+            self.line.dropped = list(dict.fromkeys((*(self.line.dropped or ()), *names)))
 
     def model_spoke(self) -> None:
         now = monotonic()

@@ -33,6 +33,7 @@ class Journal:
         "_gates",
         "_resumed",
         "accepted",
+        "dropped",
         "idle_reader",
         "is_known",
         "on_deserted",
@@ -49,6 +50,7 @@ class Journal:
         self.on_deserted: Callable[[], None] | None = on_deserted
         self.seq = unsaved.saved if unsaved else 0
         self.accepted = self.is_known = False
+        self.dropped: tuple[str, ...] = ()
         self.unhurried = True
         self.subscribers: list[Subscriber] = []
         self.idle_reader: Subscriber | None = None
@@ -111,8 +113,10 @@ class Journal:
         if self.unsaved and self.unsaved.events:
             self.unsaved.events[-1] = event
 
-    def accept(self) -> None:
+    def accept(self, dropped: Sequence[str] = ()) -> None:
         """An upstream has taken the request, so a failure is no longer an HTTP error."""
+        if dropped:
+            self.dropped = tuple(dict.fromkeys((*self.dropped, *dropped)))
         if not self.accepted:
             self.accepted = True
             for subscriber in self.subscribers:

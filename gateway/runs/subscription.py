@@ -56,6 +56,11 @@ class Subscription:
     def accepted(self) -> bool:
         return self._journal is None or self._journal.accepted
 
+    @property
+    def dropped(self) -> Sequence[str]:
+        """The hints that the upstream was not given."""
+        return self._journal.dropped if self._journal else ()
+
     def introduce(self) -> None:
         """The client is being told the run's id, so from now on it can come back."""
         if self._journal:

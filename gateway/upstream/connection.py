@@ -14,6 +14,7 @@ from gateway.config.redaction import public_url
 from gateway.config.settings import UpstreamSettings
 from gateway.dialects import UPSTREAMS
 from gateway.errors import UpstreamError
+from gateway.upstream.fitting.memory import Memory
 from gateway.upstream.refusals import refusal
 from gateway.version import USER_AGENT
 
@@ -35,6 +36,7 @@ class Connection:
         self.settings = settings
         self.dialect = UPSTREAMS[settings.dialect]
         self.cooling_until = 0.0
+        self.memory = Memory()
         self._base = httpx.URL(settings.base_url).copy_merge_params(settings.query)
         self._transport = transport or _pooled_transport(self._base)
         self._url = lru_cache(8)(self._url_of)

@@ -2,16 +2,15 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
-import msgspec
-
 from gateway.config.settings import Limits
-from gateway.dialects.base import ModelCall, Reader
+from gateway.dialects.base import Reader
 from gateway.errors import UpstreamError
 from gateway.streaming.sse import SseParser
 from gateway.upstream.connection import NETWORK_ERRORS, Connection, broken_off
+from gateway.upstream.request import Written
 from gateway.upstream.socket_reader import pour
 
 _LINGER = 0.2
@@ -24,8 +23,8 @@ _TICKS = 20
 class Audience(Protocol):
     """Those who get the events that a reply makes."""
 
-    def accept(self) -> None:
-        """An upstream has taken the request."""
+    def accept(self, dropped: Sequence[str]) -> None:
+        """An upstream has taken the request, without these hints."""
 
     def publish(self, size: int = 0) -> bool:
         """Send what `size` bytes have made. Returns whether to wait for `caught_up`."""
@@ -61,28 +60,25 @@ class Exchange:
         self._deadline = asyncio.timeout(None)
         self._idle_ticks: float = 0
 
-    async def carry_out(self, connection: Connection, asked: ModelCall, key: str | None) -> None:
+    async def carry_out(self, connection: Connection, written: Written, key: str | None) -> None:
         """Returns once the reply has ended cleanly, and raises `UpstreamError` otherwise."""
-        dialect, prompt, reader = connection.dialect, asked.prompt, self._reader
-        self._patience = connection.settings.timeout * (1 if asked.stream else 2)
+        reader = self._reader
+        self._patience = connection.settings.timeout * (1 if written.stream else 2)
         self._watch()
         try:
             async with self._deadline:
                 body = await connection.open(
-                    dialect.path,
-                    msgspec.json.encode(dialect.request(asked)),
-                    key,
-                    prompt.headers if prompt.dialect == dialect.name else {},
+                    written.dialect.path, written.body, key, written.headers
                 )
                 try:
-                    self._audience.accept()
+                    self._audience.accept(written.dropped)
                     await pour(body, self._take, self._wait_for_clients)
                     reader.feed(self._parser.close())
                 finally:
                     await body.aclose()
         except TimeoutError:
             if not reader.ended:
-                message = f"It made no progress for {self._patience:g} s (its `timeout`)."
+                message = f"The upstream made no progress for {self._patience:g} s (its `timeout`)."
                 raise UpstreamError(message, 504, "upstream_timeout") from None
         except NETWORK_ERRORS as error:
             if not (reader.ended or reader.reply.is_concluded):

@@ -1,47 +1,26 @@
 """Calling the model: at one upstream, and again or elsewhere while nothing has come of it."""
 
-from collections.abc import Iterable
-from typing import Any, Protocol
+from collections.abc import Sequence
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from gateway.config.settings import Limits
-from gateway.dialects.base import Dialect, ModelCall, Reader
-from gateway.errors import Failure, GatewayError
+from gateway.dialects.base import Reader
+from gateway.errors import Failure, GatewayError, UpstreamError
 from gateway.messages import Json, Message, Prompt
-from gateway.streaming import history
 from gateway.streaming.assembler import Assembler
 from gateway.upstream.exchange import Audience, Exchange
+from gateway.upstream.fitting.fitter import Fitter
+from gateway.upstream.request import ModelRequest, Written
 from gateway.upstream.router import Attempts, Router, Target
-
-
-class ServerTools(Protocol):
-    def __len__(self) -> int: ...
-
-    def values(self) -> Iterable[Any]: ...
-
-    def declarations(self, dialect: Dialect) -> Raw | None: ...
-
-
-class ModelRequest(Struct, frozen=True, kw_only=True):
-    """What the engine asks, of whichever upstream. `messages` is the whole history.
-
-    With `forward`, an upstream of the prompt's dialect has its frames passed on as they are.
-    """
-
-    model: str
-    prompt: Prompt
-    messages: list[Message]
-    server_tools: ServerTools
-    first_round: bool
-    stream: bool
-    forward: bool
 
 
 class CallWatcher:
     """Hears of each try. Its methods neither block nor raise, and none is called per token."""
 
     def model_called(self, upstream: str, model: str) -> None: ...
+
+    def hints_dropped(self, names: Sequence[str]) -> None: ...
 
     def model_spoke(self) -> None:
         """The first output of the current model call has come."""
@@ -50,7 +29,8 @@ class CallWatcher:
 
 
 class _Author(Struct, frozen=True):
-    target: Target
+    upstream: str
+    dialect: str
     reader: Reader
 
     @property
@@ -58,8 +38,7 @@ class _Author(Struct, frozen=True):
         return self.reader.has_own_output
 
     def signed(self, entry: Json) -> Message:
-        connection = self.target.connection
-        return Message(entry, connection.dialect.name, self.reader.native(), connection.name)
+        return Message(entry, self.dialect, self.reader.native(), self.upstream)
 
 
 class Model(Struct, frozen=True):
@@ -74,44 +53,39 @@ class Model(Struct, frozen=True):
     async def __call__(self, request: ModelRequest, reply: Assembler) -> None:
         attempts = Attempts(self.router, self.router.targets(request.model), self.client_key)
         while True:
-            target, failure = attempts.target, None
-            connection = target.connection
-            forwards = request.forward and request.prompt.dialect == connection.dialect.name
-            reader = connection.dialect.reader(reply, request.prompt if forwards else None)
-            reply.begin(_Author(target, reader))
-            self.watcher.model_called(connection.name, target.model)
             try:
-                exchange = Exchange(reader, self.audience, self.limits, self.watcher.model_spoke)
-                asked = _call_for(request, target, forwards)
-                await exchange.carry_out(connection, asked, self.client_key)
-                reply.finish = reply.finish or "stop"
-                return
+                return await self._ask(attempts.target, request, reply)
             except GatewayError as error:
-                failure, problem = error.failure, error.with_traceback(None)
-            finally:
-                self.watcher.model_ended(reply, failure)
+                problem = error.with_traceback(None)
             await attempts.failed(problem, repeatable=not reply.has_output)
 
+    async def _ask(self, target: Target, request: ModelRequest, reply: Assembler) -> None:
+        """At one upstream, in the nearest form that it will take."""
+        fitter = Fitter(request, target)
+        while True:
+            try:
+                return await self._send(target, fitter.written, request.prompt, reply)
+            except UpstreamError as error:
+                if reply.has_output or not fitter.adapt(error.failure):
+                    raise
+            finally:
+                if reply.has_output or reply.finish:  # it was taken, however it ended
+                    fitter.remember()
+                    self.watcher.hints_dropped(fitter.written.dropped)
 
-def _call_for(request: ModelRequest, target: Target, forwards: bool) -> ModelCall:
-    prompt, connection, dialect = request.prompt, target.connection, target.connection.dialect
-    if prompt.opaque and prompt.dialect != dialect.name:
-        raise history.inexpressible(prompt.opaque, dialect.name)
-    messages = history.fit(
-        request.messages,
-        dialect=dialect.name,
-        upstream=connection.name,
-        is_fallback=target.is_fallback,
-        legal_id=dialect.legal_id,
-        foreign_id=dialect.foreign_id,
-    )
-    return ModelCall(
-        prompt=prompt,
-        model=target.model,
-        messages=messages,
-        server_tools=request.server_tools.declarations(dialect),
-        first_round=request.first_round,
-        # Only a call that is purely relayed gains nothing from streaming.
-        stream=request.stream or bool(request.server_tools) or not forwards,
-        upstream=connection.settings,
-    )
+    async def _send(
+        self, target: Target, written: Written, prompt: Prompt, reply: Assembler
+    ) -> None:
+        connection, failure = target.connection, None
+        reader = written.dialect.reader(reply, prompt if written.forwards else None)
+        reply.begin(_Author(connection.name, written.dialect.name, reader))
+        self.watcher.model_called(connection.name, target.model)
+        try:
+            exchange = Exchange(reader, self.audience, self.limits, self.watcher.model_spoke)
+            await exchange.carry_out(connection, written, self.client_key)
+            reply.finish = reply.finish or "stop"
+        except GatewayError as error:
+            failure = error.failure
+            raise
+        finally:
+            self.watcher.model_ended(reply, failure)

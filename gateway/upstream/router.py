@@ -70,10 +70,11 @@ class Router:
             return without_address(self.redact(text, key), connection.settings.base_url)
 
         failure = error.failure = cleaned(error.failure, clean)
-        # A provider's own message may quote what a user said, so it stays out of the log.
+        # A provider's own words may quote what a user said, so they stay out of the log.
         said = failure.message if failure.provider_code is UNSET else failure.request_id
-        facts = " ".join(filter(None, (failure.code[:64], said, self.redact(error.private, key))))
-        log.warning("%s gave %d: %r", connection, failure.status, facts)
+        facts = " ".join(filter(None, (said, self.redact(error.private, key))))
+        level = logging.DEBUG if error.request_at_fault else logging.WARNING
+        log.log(level, "%s gave %d%s", connection, failure.status, facts and f": {facts}")
         return error.reworded(failure.message)
 
     async def close(self) -> None:

@@ -1,0 +1,57 @@
+"""Marks for a prompt cache that holds only what is marked, and charges extra for writing it.
+
+A prefix is therefore marked only where a later request can read it.
+"""
+
+import re
+from typing import Any
+
+from msgspec import Raw
+from msgspec.json import encode
+
+from gateway.dialects.translation import text_part
+from gateway.messages import Json
+from gateway.upstream.fitting.outgoing import decoded
+
+_MARK = {"cache_control": {"type": "ephemeral"}}
+_ANY_MARK = re.compile(rb'"cache_control":\{[^{}]*"ephemeral"')
+_LEAST_BYTES = 1500
+"""No model caches under 512 tokens."""
+
+
+def is_worth_marking(encoded: bytes) -> bool:
+    """A client that sets marks knows best, and there is room for only four."""
+    return len(encoded) >= _LEAST_BYTES and not _ANY_MARK.search(encoded)
+
+
+def preamble_of(body: Json) -> int:
+    """Stands for the tools and the system prompt, which many conversations may share."""
+    return hash(encode([body["model"], body.get("tools"), body.get("system")]))
+
+
+def mark_preamble(body: Json) -> None:
+    """The tools get a mark of their own, since they outlast a system prompt that changes."""
+    tools: list[Json | Raw] = body.get("tools") or []
+    if tools and not (last := decoded(tools[-1])).get("defer_loading"):
+        body["tools"] = [*tools[:-1], last | _MARK]
+    if system := body.get("system"):
+        body["system"] = _marked(system)
+
+
+def mark_history(body: Json, *, goes_on: bool) -> None:
+    """Where the last request ended, to read what that wrote: a later mark looks only 20 blocks
+    back. And at the end, if the history `goes_on`.
+    """
+    messages = body["messages"] = list(body["messages"])
+    answers = (n for n in range(len(messages) - 1, 0, -1) if messages[n]["role"] == "assistant")
+    ends = [next(answers, 0) - 1, len(messages) - 1 if goes_on else -1]
+    for n in ends:
+        if n >= 0:
+            messages[n] = messages[n] | {"content": _marked(messages[n]["content"])}
+
+
+def _marked(content: Any) -> Any:
+    blocks = [text_part(content)] if isinstance(content, str) else content
+    if not blocks or "thinking" in (last := blocks[-1])["type"] or last.get("text") == "":
+        return content
+    return [*blocks[:-1], last | _MARK]

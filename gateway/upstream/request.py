@@ -1,0 +1,51 @@
+"""A request for a model's reply: as the engine makes it, and as written for one upstream."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from msgspec import Raw, Struct
+
+from gateway.dialects.base import Dialect
+from gateway.messages import Message, Prompt
+
+
+class ServerTools(Protocol):
+    def __len__(self) -> int: ...
+
+    def values(self) -> Iterable[Any]: ...
+
+    def declarations(self, dialect: Dialect) -> Raw | None: ...
+
+
+class ModelRequest(Struct, frozen=True, kw_only=True):
+    """What the engine asks, of whichever upstream. `messages` is the whole history.
+
+    With `forward`, an upstream of the prompt's dialect has its frames passed on as they are.
+    `goes_on` says that a later round or turn may send this history again, with more after it.
+    """
+
+    model: str
+    prompt: Prompt
+    messages: list[Message]
+    server_tools: ServerTools
+    first_round: bool
+    stream: bool
+    forward: bool
+    goes_on: bool = False
+
+    @property
+    def is_relayed(self) -> bool:
+        """A drop-in client's request, to which the gateway has added nothing."""
+        given = len(self.prompt.instructions) + len(self.prompt.messages)
+        return self.forward and not self.server_tools and len(self.messages) == given
+
+
+class Written(Struct, frozen=True):
+    """`dropped` names the hints that were left out."""
+
+    dialect: Dialect
+    body: bytes
+    headers: Mapping[str, str]
+    stream: bool
+    forwards: bool
+    dropped: Sequence[str] = ()
