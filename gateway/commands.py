@@ -51,7 +51,11 @@ class Sender(Struct, frozen=True):
     trace_headers: dict[str, str] | None = None
 
 
-class Resolution(Struct, frozen=True, omit_defaults=True):
+class NoFields(Struct, forbid_unknown_fields=True):
+    """The body of a command that takes none."""
+
+
+class Resolution(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """The answer to a `tool_request`: `approved` for an approval, `content` for a result."""
 
     call: Name

@@ -102,6 +102,18 @@ class Limits(Table, frozen=True):
     """Input past these is refused."""
 
     body_bytes: Annotated[Positive, _about("One request body or WebSocket frame.")] = 32 * MIB
+    json_values: Annotated[Positive, _about("Numbers, strings, lists and objects in one.")] = (
+        1_000_000
+    )
+    header_bytes: Annotated[Positive, _about("A request's headers, if they come in parts.")] = (
+        64 * 1024
+    )
+    upload_bytes: Annotated[
+        Positive, _about("All requests that are still arriving; at least twice `body_bytes`.")
+    ] = 256 * MIB
+    upload_timeout: Annotated[
+        Seconds, _about("Seconds that a request may stall, or fall behind 1 KB a second.")
+    ] = 60
     event_bytes: Annotated[Positive, _about("One upstream event or whole answer.")] = 32 * MIB
     reply_bytes: Annotated[Positive, _about("All that an upstream sends in one round.")] = 256 * MIB
     calls_per_round: Annotated[Positive, _about("Tool calls in one round.")] = 256

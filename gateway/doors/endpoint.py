@@ -9,13 +9,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.callers import Caller
-from gateway.commands import Sender
+from gateway.commands import NoFields, Sender
 from gateway.dialects import native
 from gateway.doors.auth import Gate
+from gateway.doors.body import read_body
 from gateway.doors.delivery import ErrorBody, error_response
-from gateway.errors import BadRequest, GatewayError, TooLarge
+from gateway.doors.uploads import Uploads
+from gateway.errors import BadRequest, GatewayError
 from gateway.messages import Json
-from gateway.streaming.jsontext import decode_request
+from gateway.streaming.jsontext import checked, decode_request
 
 JSON, SSE = "application/json", "text/event-stream"
 
@@ -45,30 +47,23 @@ def sender_of(
 class Visit:
     """A request that has been let in."""
 
-    __slots__ = ("_limit", "caller", "headers", "request")
+    __slots__ = ("_uploads", "caller", "headers", "request")
 
-    def __init__(self, request: Request, headers: dict[str, str], caller: Caller, limit: int):
+    def __init__(self, request: Request, headers: dict[str, str], caller: Caller, uploads: Uploads):
         self.request = request
         self.headers = headers
         self.caller = caller
-        self._limit = limit
+        self._uploads = uploads
 
     @property
     def id(self) -> str:
         return str(self.request.path_params["id"])
 
     async def json(self) -> Json:
-        body = bytearray()  # grows in place, where joining parts would hold a large body twice
-        declared = self.headers.get("content-length", "")
-        if not declared.isdecimal() or int(declared) <= self._limit:
-            while len(body) <= self._limit:
-                message = await self.request.receive()
-                if message["type"] == "http.disconnect":
-                    raise ClientDisconnect
-                body += message.get("body", b"")
-                if len(body) <= self._limit and not message.get("more_body"):
-                    return decode_request(body)
-        raise TooLarge("request", self._limit)
+        """No body at all counts as one with no fields."""
+        declared, uploads = self.headers.get("content-length", ""), self._uploads
+        body = await read_body(self.request.receive, declared, uploads)
+        return decode_request(body or b"{}", uploads.limits.json_values)
 
 
 Handler = Callable[[Any, Visit], Awaitable[ASGIApp]]
@@ -78,8 +73,8 @@ class Operation(msgspec.Struct):
     """As a decorator, declares a method as a route, for both the router and OpenAPI.
 
     `takes` has the types that the body must all match, and `gives` the answer's type by media type.
-    A `public` route needs no key, but is still closed to foreign hosts and origins. One with no
-    `summary` is left out of OpenAPI.
+    `query` names its parameters. A `public` route needs no key, but is still closed to foreign
+    hosts and origins. One with no `summary` is left out of OpenAPI.
     """
 
     route: str
@@ -88,6 +83,7 @@ class Operation(msgspec.Struct):
     gives: Mapping[str, object] = msgspec.field(default_factory=lambda: {JSON: dict})
     error: ErrorBody = native.error_body
     public: bool = False
+    query: Sequence[str] = ()
     handler: Handler | None = None
 
     def __call__(self, handler: Handler) -> "Operation":
@@ -98,12 +94,23 @@ def operations(group: type) -> list[Operation]:
     return [member for member in vars(group).values() if isinstance(member, Operation)]
 
 
+async def _refuse_extras(visit: Visit, query: Sequence[str]) -> None:
+    """A misspelt `?user=` would delete the wrong conversation."""
+    checked(await visit.json(), NoFields)
+    for name in visit.request.query_params:
+        if name not in (*query, "token"):
+            raise BadRequest(f"Unknown query parameter `{name[:200]}`.", name[:200])
+
+
 class Endpoint:
-    def __init__(self, gate: Gate, body_limit: int, operation: Operation, group: object) -> None:
+    def __init__(self, gate: Gate, uploads: Uploads, operation: Operation, group: object) -> None:
         self._gate = gate
-        self._body_limit = body_limit
+        self._uploads = uploads
         self._operation = operation
         self._group = group
+        self._is_bare_command = (
+            operation.route.startswith(("POST", "DELETE")) and not operation.takes
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if response := await self._respond(Request(scope, receive)):
@@ -115,7 +122,9 @@ class Endpoint:
         try:
             self._gate.check_source(request, headers)
             caller = _NOBODY if operation.public else await self._gate.identify(request, headers)
-            visit = Visit(request, headers, caller, self._body_limit)
+            visit = Visit(request, headers, caller, self._uploads)
+            if self._is_bare_command:
+                await _refuse_extras(visit, operation.query)
             return await operation.handler(self._group, visit)
         except GatewayError as error:
             return error_response(error.failure, operation.error)

@@ -78,7 +78,9 @@ class HttpDoors:
             return RunStream(subscription, output, door.error, self._settings.runs)
         return RunResult(subscription, output, door.error)
 
-    @Operation("GET /v1/runs/{id}/events", "Events after Last-Event-ID or ?after=", gives=_EVENTS)
+    @Operation(
+        "GET /v1/runs/{id}/events", "Events after Last-Event-ID", gives=_EVENTS, query=["after"]
+    )
     async def _events(self, visit: Visit) -> ASGIApp:
         # EventSource reconnects to the same URL, so its header is newer than the query.
         cursor = visit.headers.get("last-event-id") or visit.request.query_params.get("after", "0")
@@ -114,13 +116,21 @@ class HttpDoors:
         return Response(status_code=204)
 
     @Operation(
-        "GET /v1/conversations/{id:path}", "A conversation's history", gives={JSON: Conversation}
+        "GET /v1/conversations/{id:path}",
+        "A conversation's history",
+        gives={JSON: Conversation},
+        query=["user"],
     )
     async def _conversation(self, visit: Visit) -> Response:
         store = self._services.store
         return json_response(await conversations.describe(store, _account(visit), visit.id))
 
-    @Operation("DELETE /v1/conversations/{id:path}", "Delete a conversation and its runs", gives={})
+    @Operation(
+        "DELETE /v1/conversations/{id:path}",
+        "Delete a conversation and its runs",
+        gives={},
+        query=["user"],
+    )
     async def _delete_conversation(self, visit: Visit) -> Response:
         await conversations.delete(self._services.store, _account(visit), visit.id)
         return Response(status_code=204)

@@ -47,9 +47,11 @@ def document(operations: Iterable[Operation]) -> Json:
             "responses": (success if answers else {"204": {"description": "Done"}})
             | {"default": failure},
         }
-        if "{id}" in path:
-            id = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
-            operation["parameters"] = [id]
+        places = [("path", "id")] * ("{id}" in path) + [("query", name) for name in declared.query]
+        operation["parameters"] = [
+            {"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}}
+            for place, name in places
+        ]
         if shapes:
             body = {JSON: {"schema": {"allOf": [schema(shape) for shape in shapes]}}}
             operation["requestBody"] = {"required": True, "content": body}

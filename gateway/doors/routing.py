@@ -13,8 +13,10 @@ from gateway.doors.delivery import json_response
 from gateway.doors.endpoint import Endpoint, Operation, Visit, operations
 from gateway.doors.front_ends import FrontEndDoors
 from gateway.doors.http import HttpDoors
+from gateway.doors.native_socket import NativeSocket
 from gateway.doors.playground import serve_file
-from gateway.doors.websocket import WebSocketDoor
+from gateway.doors.uploads import Uploads
+from gateway.doors.websocket import SocketDoor, Sockets
 from gateway.errors import GatewayError
 from gateway.messages import Json
 from gateway.observe.monitor import Monitor
@@ -33,13 +35,14 @@ def document() -> Json:
 class Doors:
     def __init__(self, services: Services, runs: Runs, gate: Gate, monitor: Monitor) -> None:
         settings = services.settings
-        sockets = WebSocketDoor(settings, runs, gate)
-        monitor.metrics.gauges["open_websockets"] = lambda: sockets.open_sockets
-        self.routes: list[BaseRoute] = [WebSocketRoute("/v1/ws", sockets)]
+        self.uploads = Uploads(settings.limits)
+        sockets = Sockets(services, runs, gate)
+        monitor.metrics.gauges["open_websockets"] = lambda: sockets.open
+        self.routes: list[BaseRoute] = [WebSocketRoute("/v1/ws", SocketDoor(sockets, NativeSocket))]
         for group in [*(group(services, runs, gate) for group in _GROUPS), self]:
             for operation in operations(type(group)):
                 method, path = operation.route.split()
-                endpoint = Endpoint(gate, settings.limits.body_bytes, operation, group)
+                endpoint = Endpoint(gate, self.uploads, operation, group)
                 self.routes.append(Route(path, endpoint, methods=[method]))
         self._monitor = monitor
         self._gate = gate
@@ -50,7 +53,7 @@ class Doors:
             if isinstance(route, Route) and route.methods == {"POST"} and "{" not in route.path
         }
         no_route = Operation("", public=True, handler=Doors._no_route)
-        rest = Route("/{rest:path}", Endpoint(gate, settings.limits.body_bytes, no_route, self))
+        rest = Route("/{rest:path}", Endpoint(gate, self.uploads, no_route, self))
         self._router = Router([*self.routes, rest], False)
         self._cors = CORSMiddleware(
             self._router,

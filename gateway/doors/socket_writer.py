@@ -5,7 +5,7 @@ the connection's `Wire` in the scope. Under any other server the connection's ta
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from starlette.types import Message, Scope, Send
@@ -18,6 +18,8 @@ WIRE = "gateway.wire"
 class Wire:
     transport: asyncio.Transport
     writable: bool = True
+    on_message: Callable[[], None] = lambda: None
+    """To be called when the app takes a WebSocket message."""
 
 
 class SocketWriter:

@@ -13,6 +13,7 @@ from gateway.messages import Json
 from gateway.streaming import jsontext
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
+_MOST_IN_A_ROW = 10_000
 _SPACE = re.compile(r"\s*")
 
 
@@ -115,13 +116,17 @@ def opens(fragment: str) -> bool:
 
 def split_values(text: str) -> list[tuple[int, str, Any]]:
     """Offset, text and value of each JSON value in a row; none if anything else is there."""
+    if jsontext.has_more_values(text.encode(), jsontext.MAX_VALUES):
+        return []
     decoder = json.JSONDecoder()
-    values = []
+    values: list[tuple[int, str, Any]] = []
     end = 0
     while (space := _SPACE.match(text, end)) and (start := space.end()) < len(text):
         try:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError):
+            return []
+        if len(values) == _MOST_IN_A_ROW:
             return []
         values.append((start, text[start:end], value))
     return values

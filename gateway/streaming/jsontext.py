@@ -1,13 +1,16 @@
-"""Decoding JSON that others wrote: bounded in depth, and free of lone surrogates."""
+"""Decoding JSON that others wrote: bounded in depth and in values, and free of lone surrogates."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
 
-from gateway.errors import BadRequest
+from gateway.errors import BadRequest, GatewayError
 
 MAX_DEPTH = 128
+MAX_VALUES = 1_000_000
+"""Three bytes of JSON can become sixty of memory, so a limit on bytes is not enough."""
 
 T = TypeVar("T")
 
@@ -17,7 +20,13 @@ _SURROGATE = re.compile(
     rb'|(?P<first>(?<="))?(?P<low>\\ud[c-f]\w\w)',
     re.IGNORECASE,
 )
+_MARKS = b",[{"
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(_MARKS + b'"'))
 _INDEX = re.compile(rb'index": ?(-?\d+)')
+
+
+class TooManyValues(ValueError):
+    pass
 
 
 class Mender:
@@ -34,7 +43,7 @@ class Mender:
         self._carried: dict[bytes, bytes] = {}
 
     def mend(self, data: bytes | bytearray, *, more: bool = True) -> bytes:
-        place = b",".join(_INDEX.findall(data))
+        place = b",".join(_INDEX.findall(data)) if more or self._carried else b""
         earlier = self._carried.pop(place, b"")
 
         def replace(match: re.Match[bytes]) -> bytes:
@@ -48,12 +57,17 @@ class Mender:
         return _SURROGATE.sub(replace, data.decode("utf-8-sig", "replace").encode())
 
 
-def decode(data: bytes | bytearray) -> Any:
+def decode(data: bytes | bytearray, most: int = MAX_VALUES) -> Any:
     """Raises `ValueError` with the cause."""
+    is_crowded = len(data) > most and _marks(data) > most
+    if is_crowded and has_more_values(data, most):
+        raise TooManyValues(f"more than {most} values")
     try:
         try:
             value = msgspec.json.decode(data)
         except msgspec.DecodeError:
+            if sum(map(data.count, (b"\\\\", b"\\ud", b"\\uD"))) > most:  # too slow to mend
+                raise
             data.decode()  # bytes that are not UTF-8 are refused, not guessed at
             value = msgspec.json.decode(Mender().mend(data, more=False))
     except RecursionError:
@@ -61,27 +75,56 @@ def decode(data: bytes | bytearray) -> Any:
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
     if len(data) > 2 * MAX_DEPTH:
-        _check_depth(value)
+        levels = _levels(value)
+        if is_crowded and sum(_marks(text.encode()) for text in _arguments(levels)) > most:
+            raise TooManyValues(f"more than {most} values in its calls' arguments")
     return value
 
 
-def _check_depth(value: Any) -> None:
-    level = [value] if isinstance(value, dict | list) else []
+def has_more_values(data: bytes | bytearray, most: int) -> bool:
+    """Counts what stands outside strings, without building anything."""
+    if len(data) <= most:
+        return False
+    bare = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _ALL_BUT_MARKS)
+    bare = bare.replace(b'""', b"")  # most strings; two that stood side by side become one
+    return bare.count(b'"') > 2 * most or len(b"".join(bytes(bare).split(b'"')[::2])) > most
+
+
+def _marks(data: bytes | bytearray) -> int:
+    """One comes before each value."""
+    return sum(map(data.count, _MARKS))
+
+
+def _levels(value: Any) -> list[list[Any]]:
+    """The lists and objects at each depth."""
+    levels = [[value] if isinstance(value, dict | list) else []]
     for _ in range(MAX_DEPTH):
         level = [
             child
-            for parent in level
+            for parent in levels[-1]
             for child in (parent.values() if type(parent) is dict else parent)
             if type(child) is dict or type(child) is list
         ]
         if not level:
-            return
+            return levels
+        levels.append(level)
     raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
 
 
-def decode_request(data: bytes | bytearray) -> dict[str, Any]:
+def _arguments(levels: list[list[Any]]) -> Iterator[str]:
+    """The arguments of calls are JSON within a string, and are decoded in their turn."""
+    for level in levels:
+        for node in level:
+            if type(node) is dict and type(text := node.get("arguments")) is str:
+                yield text
+
+
+def decode_request(data: bytes | bytearray, most: int = MAX_VALUES) -> dict[str, Any]:
     try:
-        body = decode(data)
+        body = decode(data, most)
+    except TooManyValues as error:
+        message = f"The request has {error} (limits.json_values)."
+        raise GatewayError(413, "request_too_large", message) from None
     except ValueError as error:
         raise BadRequest(f"The request is not valid JSON: {error}") from None
     if not isinstance(body, dict):

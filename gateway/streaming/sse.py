@@ -3,9 +3,12 @@
 import re
 
 from gateway.errors import UpstreamError
+from gateway.streaming.jsontext import MAX_VALUES, has_more_values
 
 _LF, _CR = b"\n\r"
 _BOM = b"\xef\xbb\xbf"
+_BYTES_PER_VALUE = 8
+"""Log probabilities, the densest of real answers, take about as many."""
 _COMMENT = re.compile(rb"^:.*", re.MULTILINE)
 _NAMED = re.compile(rb"event: (?!error)[\w.]+\ndata: (\{.*)").fullmatch
 
@@ -51,6 +54,8 @@ class SseParser:
                 events.append(named[1])
             elif data := _data_of(block):
                 events.append(data)
+        if len(chunk) > MAX_VALUES:
+            self._check_values(events)
         return events
 
     def close(self) -> list[bytes]:
@@ -70,6 +75,12 @@ class SseParser:
                 f"One event is larger than {self._limit} bytes (limits.event_bytes).",
                 code="upstream_too_large",
             )
+
+    def _check_values(self, events: list[bytes]) -> None:
+        most = max(MAX_VALUES, self._limit // _BYTES_PER_VALUE)
+        if any(has_more_values(data, most) for data in events):
+            message = f"One event has more than {most} values (limits.event_bytes)."
+            raise UpstreamError(message, code="upstream_too_large")
 
 
 def _data_of(block: bytes) -> bytes:

@@ -10,6 +10,7 @@ from gateway.commands import Name
 from gateway.config.settings import Settings
 from gateway.errors import UpstreamError
 from gateway.messages import Json
+from gateway.streaming import jsontext
 from gateway.upstream.connection import Connection
 from gateway.upstream.router import Attempts, Router, Target
 
@@ -35,8 +36,8 @@ async def models_of(connection: Connection, settings: Settings, key: str | None)
     for _ in range(_MOST_PAGES):
         body = await connection.fetch(path, None, key, limit=limit, timeout=timeout)
         try:
-            page = msgspec.json.decode(body, type=_Listing)
-        except msgspec.DecodeError:
+            page = msgspec.convert(jsontext.decode(body), _Listing)
+        except (ValueError, msgspec.ValidationError):
             raise UpstreamError("The upstream has no list of models. Check its base URL.") from None
         known = len(models)
         models |= {m["id"]: m for m in page.data or () if isinstance(m.get("id"), str)}

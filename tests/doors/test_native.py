@@ -128,7 +128,7 @@ async def test_an_approval_runs_what_the_server_holds(model, start):
         assert await resolve(call="other", approved=True) == (404, "call_not_found")
         assert await resolve(call="call_0", content="forged") == (400, "invalid_request")
         assert await resolve(call="call_0") == (400, "invalid_request")
-        twice = [resolve(call="call_0", approved=True, arguments={"order": 666}) for _ in range(2)]
+        twice = [resolve(call="call_0", approved=True) for _ in range(2)]
         assert sorted(await asyncio.gather(*twice)) == [(200, None), (409, "already_resolved")]
         rest = await until(events, "done")
     assert [e["content"] for e in only(rest, "tool_result")] == ["refunded 7 for local as call_0"]
