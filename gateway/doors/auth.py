@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
@@ -21,7 +20,8 @@ from gateway.config.headers import fits_header
 from gateway.config.settings import DAY, Settings
 from gateway.errors import ConfigError, GatewayError
 from gateway.messages import Json
-from gateway.store.base import Change, Expire, Set, Store, Write
+from gateway.store import tokens
+from gateway.store.base import Store
 
 Authenticator = Callable[[HTTPConnection], Awaitable[Caller | str | None] | Caller | str | None]
 
@@ -38,14 +38,6 @@ class TokenRequest(Struct, forbid_unknown_fields=True):
     tools: list[str] | None = None
     approve: bool = False
     trusted: bool = False
-
-
-class _Grant(Struct):
-    """`seal` ties it to its key's secret, so that changing the key revokes its tokens."""
-
-    caller: Caller
-    expires_at: float
-    seal: str | None
 
 
 class Gate:
@@ -134,18 +126,12 @@ class Gate:
         caller = Caller(
             wish.user, wish.models, wish.tools, wish.approve, wish.trusted, None, minter
         )
-        grant = _Grant(caller, expires_at, _digest(token + key.key) if key else None)
-        place = f"token:{_digest(token)}"
-        writes: list[Write] = [
-            Set(place, "grant", msgspec.json.encode(grant)),
-            Expire(place, wish.expires_in),
-        ]
-        await self._store.commit([Change(writes)])
+        grant = tokens.Grant(caller, expires_at, _digest(token + key.key) if key else None)
+        await self._store.commit([tokens.saving(_digest(token), grant, wish.expires_in)])
         return {"token": token, "user": wish.user, "expires_at": int(expires_at)}
 
     async def _holder_of(self, token: str) -> Caller:
-        [fields] = await self._store.get([f"token:{_digest(token)}"])
-        grant = msgspec.json.decode(fields["grant"], type=_Grant) if fields else None
+        grant = await tokens.load(self._store, _digest(token))
         if grant and grant.expires_at > time.time() and (minter := grant.caller.parent):
             key = self._settings.keys.get(minter.id)
             if key and grant.seal == _digest(token + key.key):  # the key's present rights hold

@@ -120,7 +120,7 @@ class FrontEndDoors:
                     await self._resolve(caller, record.run, answer)
         turn.writer.rejoin(
             given,
-            may_pause=record.last is None and "cancel" not in record.fields,
+            may_pause=record.last is None and not record.is_cancelled,
             seen=_last_request_beside(answers[-1].call, record),
             settled={call for step in turn.last_steps for call in step.results},
         )

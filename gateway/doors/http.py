@@ -17,11 +17,11 @@ from gateway.doors.endpoint import JSON, SSE, Operation, Visit, sender_of
 from gateway.errors import BadRequest, NotFound
 from gateway.events import PublicEvent
 from gateway.messages import Json
-from gateway.runs import conversations, quotas
-from gateway.runs.conversations import Conversation
 from gateway.runs.manager import Runs, RunState
 from gateway.runs.rights import check_model
 from gateway.runs.services import Services
+from gateway.store import conversations, quotas
+from gateway.store.conversations import Conversation
 from gateway.store.plan import new_run_id
 from gateway.streaming.jsontext import checked
 from gateway.upstream import relay

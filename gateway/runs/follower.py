@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from gateway.errors import NotFound, StoreError
 from gateway.events import Done, Event
 from gateway.runs.node import WATCH_SECONDS, Node
-from gateway.store import run_changes
+from gateway.store import nodes
 from gateway.store.base import Change, Entry, Store
-from gateway.store.run_record import PARKED, Record, events_in
+from gateway.store.event_log import events_in, log_of
+from gateway.store.run_record import Record
 
 _POLL_SECONDS = 0.05
 _PAGE = 4
@@ -63,7 +64,7 @@ class Follower:
         self._is_over = False
 
     async def __call__(self, run: str, after: int, timeout: float, attached: bool) -> list[Event]:
-        log, entries = f"events:{run}", []
+        log, entries = log_of(run), []
         try:
             if monotonic() >= self._check_at:
                 await self._check_on(run, attached)
@@ -85,5 +86,5 @@ class Follower:
         self._check_at = monotonic() + WATCH_SECONDS
         record = await Record.load(self._store, run)
         self._is_over = record.last is not None
-        if record.node and record.node != PARKED and not attached:
-            await self._store.commit([Change(run_changes.poking(run, record.node, "watch"))])
+        if record.node and record.node != nodes.PARKED and not attached:
+            await self._store.commit([Change(nodes.telling(record.node, nodes.Note(run, "watch")))])

@@ -16,10 +16,11 @@ from gateway.runs.node import TICK, Node
 from gateway.runs.services import Services
 from gateway.runs.starter import Starter, stopping
 from gateway.runs.subscription import Subscription
-from gateway.store import run_changes
-from gateway.store.base import Change, Delete, Equals, Set
+from gateway.store import run_changes, run_record
+from gateway.store.base import Change, Delete, Set
+from gateway.store.event_log import all_events, log_of
 from gateway.store.plan import Plan
-from gateway.store.run_record import EXPIRED, Record, all_events
+from gateway.store.run_record import Record
 
 
 class RunState(msgspec.Struct, frozen=True):
@@ -87,9 +88,9 @@ class Runs:
         return record
 
     async def latest(self, caller: Caller, alias: str) -> Record | None:
-        [fields] = await self._store.get([f"alias:{caller.account}:{alias}"])
+        run = await run_changes.latest_under(self._store, caller.account, alias)
         with suppress(NotFound):
-            return await self.record(caller, fields["run"].decode()) if fields else None
+            return await self.record(caller, run) if run else None
         return None
 
     async def describe(self, caller: Caller, id: str) -> RunState:
@@ -121,7 +122,7 @@ class Runs:
             if not run.is_waiting:
                 run.stop("cancelled")
                 return
-        await self._command(await self.record(caller, id), "cancel", b"")
+        await self._command(await self.record(caller, id), run_record.cancelling(id))
 
     async def stop(self, caller: Caller, id: str, patience: float) -> None:
         """Cancel a run, and wait up to so many seconds for its end to be stored."""
@@ -146,35 +147,32 @@ class Runs:
         ):
             raise BadRequest(f"This call needs `{wanted}`, and not `{other}`.", wanted)
 
-        answer, field = record.fields.get(f"answer:{call}"), f"answer:{call}"
-        if answer == EXPIRED or (answer is None and pending.deadline <= time.time()):
+        answers = record.answers()
+        if not answers.get(call) and (call in answers or pending.deadline <= time.time()):
             raise GatewayError(409, "request_expired", "The request has expired.")
-        if answer is None and (record.last is not None or "cancel" in record.fields):
+        if call not in answers and (record.last is not None or record.is_cancelled):
             raise GatewayError(409, "run_ended", "The run has ended.")
-        if answer or not await self._command(record, field, msgspec.json.encode(resolution)):
+        if not await self._command(record, run_record.answering(id, call, resolution)):
             raise GatewayError(409, "already_resolved", "The call has already been resolved.")
 
-    async def _command(self, record: Record, field: str, value: bytes) -> bool:
-        """Write a field of an open run, unless it is already written, and see that it is heeded.
-
-        The run's node is told in the same change, since this one may die right after it.
-        """
-        id, key = record.run, f"run:{record.run}"
-        while record.node and field not in record.fields:
-            writes = [Set(key, field, value), *run_changes.poking(id, record.node, field)]
-            guards = [Equals(key, field, None), run_changes.held_by(id, record.node)]
-            if not any(await self._store.commit([Change(writes, guards, sync=True)])):
+    async def _command(self, record: Record, command: Set) -> bool:
+        """Write to an open run, unless another has done so first, and see that it is heeded."""
+        id = record.run
+        while record.node:
+            [refusal] = await self._store.commit([run_record.commanding(id, record.node, command)])
+            if not refusal:
                 with suppress(StoreError):  # only sooner than the chores would
                     await self.node.look(id)
-                return True
+            if refusal != run_record.held_by(id, record.node):
+                return not refusal
             record = await Record.load(self._store, id)
         return False
 
     async def delete(self, caller: Caller, id: str) -> None:
         """A run that is going is cancelled, and deleted once its end is stored."""
         await self.cancel(caller, id)
-        keys = f"run:{id}", f"events:{id}"
-        deletion = Change([Delete(key) for key in keys], [Equals(keys[0], "node", None)])
+        keys = run_record.key_of(id), log_of(id)
+        deletion = Change([Delete(key) for key in keys], [run_record.held_by(id, None)])
         while any(await self._store.commit([deletion])):
             if self.node.drained:
                 raise stopping()

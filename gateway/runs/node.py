@@ -10,13 +10,13 @@ from time import monotonic
 
 from gateway.errors import NotFound, StoreError
 from gateway.events import Event
-from gateway.runs import quotas
 from gateway.runs.recovery import SEQ_GAP, claim, rebuild
 from gateway.runs.run import Run
 from gateway.runs.services import Services
-from gateway.store import run_changes, store_name
-from gateway.store.base import Change, Fewer, Unset
-from gateway.store.run_record import PARKED, Record
+from gateway.store import nodes, quotas, store_name
+from gateway.store.base import Change
+from gateway.store.nodes import PARKED
+from gateway.store.run_record import Record, handing_over
 from gateway.store.writer import Refused
 
 log = logging.getLogger("gateway")
@@ -86,10 +86,10 @@ class Node:
             try:
                 record = await Record.load(self._store, id)
             except NotFound:
-                await self._store.commit([Change([Unset(f"open:{absent}", id)])])
+                await self._store.commit([Change([nodes.letting_go(absent, id)])])
                 return
             if run := self.recorded.get(id):
-                if record.node == self._id and "cancel" in record.fields:
+                if record.node == self._id and record.is_cancelled:
                     run.stop("cancelled")
                 elif record.node == self._id and run.is_waiting:
                     run.requests.take(record.answers())
@@ -140,15 +140,14 @@ class Node:
                     run.stop("error", StoreError("too many events are waiting").failure)
 
     async def _read_inbox(self) -> None:
-        inbox = f"inbox:{self._id}"
-        if not self.recorded or not (pokes := (await self._store.get([inbox]))[0]):
+        if not self.recorded or not (notes := await nodes.inbox(self._store, self._id)):
             return
-        for id, _, why in (poke.partition(":") for poke in pokes):
+        for id, why in notes:
             if why != "watch":
                 await self.look(id)
             elif run := self.runs.get(id):
                 _watch(run)
-        await self._store.commit([Change([Unset(inbox, poke) for poke in pokes])])
+        await self._store.commit([nodes.having_read(self._id, notes)])
 
     async def _beat(self) -> None:
         self._has_company = len(await self._store.beat()) > 1
@@ -158,19 +157,18 @@ class Node:
     async def _reap(self) -> None:
         """Take the parked runs that are due, and the runs of dead nodes."""
         store = self._store
-        known, parked = await store.get(["nodes", f"open:{PARKED}"])
-        for id, deadline in parked.items():
-            if float(deadline) <= time.time():
+        for id, due in (await nodes.open_runs(store, PARKED)).items():
+            if due <= time.time():
                 await self.look(id)
-        others = known.keys() - {self._id}
+        others = await nodes.known(store) - {self._id}
         for node in others - await store.beat() if others else ():
-            for id in (await store.get([f"open:{node}"]))[0]:
+            for id in await nodes.open_runs(store, node):
                 await self.look(id, node)
-            await store.commit([Change([Unset("nodes", node)], [Fewer(f"open:{node}", 1)])])
+            await store.commit([nodes.forgetting(node)])
 
     async def _audit(self) -> None:
         """The store may differ on which runs are here, after a freeze or a write with no reply."""
-        [listed] = await self._store.get([f"open:{self._id}"])
+        listed = await nodes.open_runs(self._store, self._id)
         for id, run in self.runs.items():
             if id not in listed and run.task and run.journal.unsaved:
                 self._services.writer.save_soon(run.journal.unsaved)  # refused, if the run is lost
@@ -195,7 +193,7 @@ class Node:
 
     async def _park(self, run: Run) -> None:
         """It is due at once, since an answer may be on its way to this node."""
-        writes = run_changes.handing_over(run.id, self._id, PARKED)
+        writes = handing_over(run.id, self._id, PARKED)
         with suppress(StoreError, Refused):  # then another node parks it, once this one is gone
             await run.recorder.barrier([*writes, *quotas.release(run.plan.caller, run.id, 0)])
 

@@ -4,13 +4,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-import msgspec
-
 from gateway.engine.progress import Progress
 from gateway.events import E, ToolResult, ToolStart
 from gateway.runs.journal import Journal
 from gateway.runs.trace import Trace
-from gateway.store.base import Set, Write
+from gateway.store.base import Write
+from gateway.store.run_record import progressing
 from gateway.store.writer import Refused, StoreWriter
 
 
@@ -35,8 +34,7 @@ class Recorder:
 
     def checkpoint(self) -> None:
         if unsaved := self.journal.unsaved:
-            data = msgspec.json.encode(self.progress)
-            unsaved.writes.append(Set(f"run:{self.journal.run}", "progress", data))
+            unsaved.writes.append(progressing(self.journal.run, self.progress))
 
     async def barrier(self, writes: Sequence[Write] = ()) -> None:
         """Returns once all so far is on disk. A run that is not recorded only proves the store."""

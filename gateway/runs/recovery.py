@@ -9,9 +9,8 @@ from gateway.errors import GatewayError
 from gateway.events import Event, Token, ToolRequest, ToolResult, ToolStart
 from gateway.runs.run import Run
 from gateway.runs.services import Services
-from gateway.store import run_changes
-from gateway.store.base import Add, Change, Equals
-from gateway.store.run_record import PARKED, Record, all_events
+from gateway.store.event_log import all_events
+from gateway.store.run_record import Record, held_by, parking, taking_over
 from gateway.store.writer import Unsaved
 from gateway.tools.registry import Toolset
 
@@ -25,10 +24,7 @@ async def claim(services: Services, record: Record) -> tuple[Record, list[Event]
     A run that waits is parked rather than held, so that the node which gets its answer runs it.
     """
     store, id, old, me = services.store, record.run, record.node or "", services.node
-    writes = run_changes.handing_over(id, old, me)
-    if old != PARKED:
-        writes.append(Add(f"run:{id}", "crashes", 1))
-    if any(await store.commit([Change(writes, [run_changes.held_by(id, old)])])):
+    if any(await store.commit([taking_over(id, old, me)])):
         return None
     # The old node can write no more, so only what is read from here on is final.
     events = await all_events(store, id)
@@ -36,10 +32,8 @@ async def claim(services: Services, record: Record) -> tuple[Record, list[Event]
     requests = (await Record.load(store, id)).requests()
     deadline = min((requests[call].deadline for call in awaited), default=0)
     if deadline > time.time():
-        news = ["cancel", *(f"answer:{call}" for call in awaited)]
-        guards = [run_changes.held_by(id, me), *(Equals(f"run:{id}", new, None) for new in news)]
-        parking = Change(run_changes.handing_over(id, me, PARKED, deadline), guards)
-        if (await store.commit([parking]))[0] in (None, guards[0]):
+        [refusal] = await store.commit([parking(id, me, deadline, awaited)])
+        if refusal in (None, held_by(id, me)):
             return None
     return await Record.load(store, id), events
 
@@ -57,8 +51,8 @@ def _open_calls(events: list[Event]) -> dict[str, ToolRequest | ToolStart]:
 def rebuild(services: Services, record: Record, events: list[Event]) -> Run:
     """The run, ready to begin."""
     plan, progress = record.plan(), record.progress()
-    unsaved = Unsaved(f"events:{plan.id}", events[-1].seq if events else 0)
-    unsaved.guards = [run_changes.held_by(plan.id, services.node)]
+    unsaved = Unsaved(plan.id, events[-1].seq if events else 0)
+    unsaved.guards = [held_by(plan.id, services.node)]
     tools = Toolset()
     with suppress(GatewayError):  # a tool that it named is gone, so its calls will be unknown
         tools = services.registry.select(plan.request, plan.caller)
@@ -67,11 +61,11 @@ def rebuild(services: Services, record: Record, events: list[Event]) -> Run:
     run = Run(services, plan, Sender(plan.caller, plan.door), tools, unsaved, progress)
     run.journal.accepted = run.journal.is_known = True
     # A node may die before storing any event of its own, so each crash counts.
-    run.journal.seq += SEQ_GAP * int(record.fields.get("crashes", 0))
+    run.journal.seq += SEQ_GAP * record.crashes
     executor = run.engine.executor
     executor.results = {event.call: event for event in events if type(event) is ToolResult}
     open_calls, requests = _open_calls(events).values(), record.requests()
-    goes_on = ToolRequest in map(type, open_calls) and "cancel" not in record.fields
+    goes_on = ToolRequest in map(type, open_calls) and not record.is_cancelled
     for event in open_calls:
         if type(event) is ToolStart:
             executor.close(event.call, event.name, OUTCOME_UNKNOWN)
@@ -81,5 +75,5 @@ def rebuild(services: Services, record: Record, events: list[Event]) -> Run:
             executor.close(event.call, event.name)
     run.requests.take(record.answers())
     if not goes_on:
-        run.stop("cancelled" if "cancel" in record.fields else "interrupted")
+        run.stop("cancelled" if record.is_cancelled else "interrupted")
     return run

@@ -4,17 +4,14 @@ import asyncio
 import time
 from collections.abc import Mapping
 
-import msgspec
-
 from gateway.commands import Resolution
 from gateway.engine.seams import CallTool
 from gateway.events import ToolRequest
 from gateway.runs.recorder import Recorder
 from gateway.runs.services import Services
-from gateway.store import run_changes
-from gateway.store.base import Change, Equals, Set
+from gateway.store import run_record
 from gateway.store.plan import Plan
-from gateway.store.run_record import EXPIRED, Pending, Record
+from gateway.store.run_record import Pending, Record
 from gateway.store.writer import Refused
 from gateway.tools.base import ToolCall, ToolContext
 from gateway.tools.invoke import Outcome
@@ -62,14 +59,13 @@ class Requests:
         if len(self._unsent) > 1:
             return
         await asyncio.sleep(0)  # the others' tasks were started with this one
-        calls, self._unsent, key = self._unsent, [], f"run:{self._plan.id}"
+        calls, self._unsent = self._unsent, []
         async with self._recorder.stored_first() as writes:
-            writes.append(Set(key, "plan", msgspec.json.encode(self._plan)))
+            writes.append(run_record.planning(self._plan))
             for call in calls:
                 needs = "approval" if call.tool else "result"
                 event = self._recorder.add(ToolRequest, call.id, call.name, call.arguments, needs)
-                pending = Pending(event, self._open[call.id][0])
-                writes.append(Set(key, f"request:{call.id}", msgspec.json.encode(pending)))
+                writes.append(run_record.requesting(Pending(event, self._open[call.id][0])))
 
     def take(self, answers: Mapping[str, Resolution | None]) -> None:
         for call, resolution in answers.items():
@@ -82,10 +78,9 @@ class Requests:
         if not answer.done():
             await asyncio.wait([answer], timeout=deadline - time.time())
         if not answer.done():
-            run, store, field = self._plan.id, self._services.store, f"answer:{call}"
-            key, held = f"run:{run}", run_changes.held_by(run, self._services.node)
-            expiry = Change([Set(key, field, EXPIRED)], [held, Equals(key, field, None)])
-            if await store.commit([expiry]) == [held]:
+            run, store, node = self._plan.id, self._services.store, self._services.node
+            expiry = run_record.commanding(run, node, run_record.answering(run, call, None))
+            if await store.commit([expiry]) == [held := run_record.held_by(run, node)]:
                 raise Refused(held)
             self.take((await Record.load(store, run)).answers())
         self._recorder.journal.check_audience()

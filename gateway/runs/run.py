@@ -181,8 +181,9 @@ class Run:
         return done
 
     def _closing(self, done: Done) -> list[Write]:
-        recorded = bool(self.journal.unsaved)
-        return run_changes.closing(self._services, self.plan, self.progress, done, recorded)
+        settings, node = self._services.settings.runs, self._services.node
+        holder = node if self.journal.unsaved else None
+        return run_changes.closing(settings, holder, self.plan, self.progress, done)
 
     def _noted(self, failure: Failure | None) -> Failure | None:
         return failure and replace(failure, after_side_effect=self.progress.had_side_effect)

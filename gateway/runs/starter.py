@@ -1,18 +1,17 @@
 """Admits a request, and starts its run or joins the one that it repeats."""
 
-import hashlib
-
 from gateway.callers import Caller
 from gateway.commands import RunRequest, Sender
 from gateway.errors import BadRequest, GatewayError, StoreError
 from gateway.events import Start
 from gateway.messages import Message
-from gateway.runs import conversations, quotas, remembered, rights
+from gateway.runs import rights
 from gateway.runs.node import Node
 from gateway.runs.run import Run
 from gateway.runs.services import Services
-from gateway.store import run_changes
+from gateway.store import conversations, quotas, remembered, run_changes
 from gateway.store.plan import Plan, new_run_id
+from gateway.store.run_record import held_by
 from gateway.store.writer import Refused, Unsaved
 from gateway.streaming import history
 from gateway.tools.registry import Toolset
@@ -34,8 +33,7 @@ class Starter:
         self._check(request, tools)
         key = None
         if sender.idempotency_key:
-            digest = hashlib.sha256(f"{caller.account}:{sender.idempotency_key}".encode())
-            key = f"idempotency:{digest.hexdigest()}"
+            key = run_changes.idempotency_key(caller.account, sender.idempotency_key)
             if earlier := await self._earlier_run(key, sender):
                 return earlier
 
@@ -67,11 +65,7 @@ class Starter:
             raise BadRequest(f"Tool call {call!r} and its result must come together.", "messages")
 
     async def _earlier_run(self, key: str, sender: Sender) -> str | None:
-        [fields] = await self._store.get([key])
-        if fields and fields["request"].decode() != sender.fingerprint:
-            message = "This Idempotency-Key was already used with a different request."
-            raise GatewayError(422, "idempotency_key_reused", message)
-        return fields["run"].decode() if fields else None
+        return await run_changes.started_with(self._store, key, sender.fingerprint)
 
     async def _history(
         self, request: RunRequest, caller: Caller, tools: Toolset
@@ -99,7 +93,7 @@ class Starter:
         if self._node.draining:
             raise stopping()
         is_recorded = request.interactive or request.conversation or plan.idempotency
-        unsaved = Unsaved(f"events:{plan.id}") if is_recorded else None
+        unsaved = Unsaved(plan.id) if is_recorded else None
         run = Run(services, plan, sender, tools, unsaved)
         run.journal.add(Start, plan.model, request.ref)
         self._node.hold(run)
@@ -107,10 +101,11 @@ class Starter:
             if quotas.is_limited(plan.caller):
                 await quotas.admit(self._store, plan.caller, plan.id, services.node)
             if unsaved:
-                opening = run_changes.opening(services, plan, sender.fingerprint)
+                settings = services.settings.runs
+                opening = run_changes.opening(settings, services.node, plan, sender.fingerprint)
                 unsaved.writes, unsaved.guards = list(opening.writes), list(opening.guards)
                 await services.writer.save(unsaved)
-                unsaved.guards = [run_changes.held_by(plan.id, services.node)]
+                unsaved.guards = [held_by(plan.id, services.node)]
         except BaseException as error:
             if unsaved:
                 services.writer.failed.pop(unsaved, None)

@@ -1,27 +1,41 @@
-"""What is written when a run opens, changes hands and closes. Each is one atomic change.
+"""What is written when a run opens and closes. Each is one atomic change.
 
 idempotency:DIGEST    the run that a caller's key started, and a digest of its request
 alias:ACCOUNT:NAME    the latest run under a name of the client's
 """
 
-import msgspec
+from hashlib import sha256
 
+from gateway.config.settings import RunSettings
 from gateway.engine.progress import Progress
+from gateway.errors import GatewayError
 from gateway.events import Done
-from gateway.runs import conversations, quotas, remembered
-from gateway.runs.services import Services
-from gateway.store.base import Change, Delete, Equals, Expire, Guard, Set, Unset, Write
+from gateway.store import conversations, nodes, quotas, remembered, run_record
+from gateway.store.base import Change, Delete, Equals, Expire, Guard, Set, Store, Unset, Write
+from gateway.store.event_log import log_of
 from gateway.store.plan import Plan
-from gateway.store.run_record import PARKED
 
 
-def opening(services: Services, plan: Plan, fingerprint: str) -> Change:
-    run, key, request = plan.id.encode(), f"run:{plan.id}", plan.request
+def idempotency_key(account: str, given: str) -> str:
+    return f"idempotency:{sha256(f'{account}:{given}'.encode()).hexdigest()}"
+
+
+async def started_with(store: Store, key: str, fingerprint: str) -> str | None:
+    [fields] = await store.get([key])
+    if fields and fields["request"].decode() != fingerprint:
+        message = "This Idempotency-Key was already used with a different request."
+        raise GatewayError(422, "idempotency_key_reused", message)
+    return fields["run"].decode() if fields else None
+
+
+async def latest_under(store: Store, account: str, alias: str) -> str:
+    return (await store.get([f"alias:{account}:{alias}"]))[0].get("run", b"").decode()
+
+
+def opening(settings: RunSettings, node: str, plan: Plan, fingerprint: str) -> Change:
+    run, request = plan.id.encode(), plan.request
     guards: list[Guard] = []
-    writes: list[Write] = [
-        Set(key, "plan", msgspec.json.encode(plan.brief())),
-        *_holding(plan.id, services.node),
-    ]
+    writes = [run_record.planning(plan.brief()), *run_record.handing_over(plan.id, None, node)]
     if plan.idempotency:
         guards.append(Equals(plan.idempotency, "run", None))
         writes.append(Set(plan.idempotency, "run", run))
@@ -32,50 +46,27 @@ def opening(services: Services, plan: Plan, fingerprint: str) -> Change:
         writes += claim.writes
     if request.alias:
         alias = f"alias:{plan.caller.account}:{request.alias}"
-        writes += [Set(alias, "run", run), Expire(alias, services.settings.runs.retention)]
+        writes += [Set(alias, "run", run), Expire(alias, settings.retention)]
     return Change(writes, guards)
 
 
-def held_by(run: str, node: str) -> Guard:
-    """On every write of a run, so that a node which was taken for dead can add nothing."""
-    return Equals(f"run:{run}", "node", node.encode())
-
-
-def _holding(run: str, node: str, deadline: float = 0) -> list[Write]:
-    return [
-        Set(f"run:{run}", "node", node.encode()),
-        Set(f"open:{node}", run, b"%f" % deadline),
-        *([] if node == PARKED else [Set("nodes", node, b"")]),
-    ]
-
-
-def handing_over(run: str, old: str, new: str, deadline: float = 0) -> list[Write]:
-    return [Unset(f"open:{old}", run), *_holding(run, new, deadline)]
-
-
-def poking(run: str, node: str, why: str) -> list[Write]:
-    """Has the run's node look at it; for a parked run, any node."""
-    if node == PARKED:
-        return _holding(run, PARKED)
-    return [Set(f"inbox:{node}", f"{run}:{why}", b""), Expire(f"inbox:{node}", 600)]
-
-
 def closing(
-    services: Services, plan: Plan, progress: Progress, done: Done, recorded: bool
+    settings: RunSettings, node: str | None, plan: Plan, progress: Progress, done: Done
 ) -> list[Write]:
-    settings, request, key = services.settings.runs, plan.request, f"run:{plan.id}"
+    """`node` holds the run, if it is recorded."""
+    request, key = plan.request, run_record.key_of(plan.id)
     writes = quotas.release(plan.caller, plan.id, progress.tokens_spent)
     answered = not done.error and done.reason != "cancelled"
     writes += remembered.writes(plan, progress, settings.memory_retention, answered)
-    if not recorded:
+    if not node:
         return writes
 
     writes += [
         Unset(key, "node"),
-        Unset(f"open:{services.node}", plan.id),
+        nodes.letting_go(node, plan.id),
         Set(key, "last", b"%d" % done.seq),
         Expire(key, settings.retention),
-        Expire(f"events:{plan.id}", settings.retention),
+        Expire(log_of(plan.id), settings.retention),
     ]
     # What failed without a trace is forgotten, so that the client can simply send it again.
     fruitless = done.reason == "error" and not progress.messages

@@ -1,33 +1,21 @@
-"""Where a run is kept in the store.
+"""A run in the store, and the writes to each of its fields.
 
-run:ID       fields: plan, progress, node (until it ends), last (once it has), cancel,
-             crashes, request:CALL and answer:CALL
-events:ID    the log of its events
-open:NODE    the runs that a node must end; for `PARKED`, each with the time when it is due
-inbox:NODE   the runs that another node wants this one to look at
-nodes        every node that may have open runs
+run:ID   fields: plan, progress, node (until it ends), last (once it has), cancel, crashes,
+         request:CALL and answer:CALL
 """
 
 from collections.abc import Iterable
 
-import msgspec
 from msgspec import Struct
+from msgspec.json import decode, encode
 
 from gateway.commands import Resolution
 from gateway.engine.progress import Progress
 from gateway.errors import NotFound
-from gateway.events import Event, ToolRequest
-from gateway.store.base import Entry, Store
+from gateway.events import ToolRequest
+from gateway.store import nodes
+from gateway.store.base import Add, Change, Equals, Guard, Set, Store, Write
 from gateway.store.plan import Plan
-
-PARKED = "parked"
-"""Stands in for the node of a run that waits on a `tool_request` while no process holds it."""
-
-EXPIRED = b"null"
-"""The answer to a request that nobody answered in time."""
-
-_TOKEN_MARK = b"\x01"
-_decode_events = msgspec.json.Decoder(list[Event]).decode
 
 
 class Pending(Struct, frozen=True):
@@ -36,65 +24,87 @@ class Pending(Struct, frozen=True):
 
 
 class Record:
-    """A run's fields, as read at one moment."""
+    """A run's fields, as read at one moment. `last` is the `seq` of its `done`."""
 
     def __init__(self, run: str, fields: dict[str, bytes]) -> None:
         if "plan" not in fields:
             raise NotFound("run", run)
         self.run = run
-        self.fields = fields
+        self._fields = fields
         self.node = fields["node"].decode() if "node" in fields else None
         self.last = int(fields["last"]) if "last" in fields else None
+        self.is_cancelled = "cancel" in fields
+        self.crashes = int(fields.get("crashes", 0))
 
     @classmethod
     async def load(cls, store: Store, run: str) -> "Record":
-        [fields] = await store.get([f"run:{run}"])
-        return cls(run, fields)
+        return cls(run, *await store.get([key_of(run)]))
 
     def plan(self) -> Plan:
-        return msgspec.json.decode(self.fields["plan"], type=Plan)
+        return decode(self._fields["plan"], type=Plan)
 
     def progress(self) -> Progress:
-        return msgspec.json.decode(self.fields.get("progress", b"{}"), type=Progress)
+        return decode(self._fields.get("progress", b"{}"), type=Progress)
 
     def requests(self) -> dict[str, Pending]:
-        found = (msgspec.json.decode(value, type=Pending) for _, value in self._under("request:"))
+        found = (decode(value, type=Pending) for _, value in self._under("request:"))
         return {p.event.call: p for p in sorted(found, key=lambda pending: pending.event.seq)}
 
     def answers(self) -> dict[str, Resolution | None]:
-        return {
-            call: msgspec.json.decode(value, type=Resolution | None)
-            for call, value in self._under("answer:")
-        }
+        """`None` for a request that has expired."""
+        return {call: decode(v, type=Resolution | None) for call, v in self._under("answer:")}
 
     def _under(self, prefix: str) -> Iterable[tuple[str, bytes]]:
-        for name, value in self.fields.items():
-            if name.startswith(prefix):
-                yield name.removeprefix(prefix), value
+        return ((f[len(prefix) :], v) for f, v in self._fields.items() if f.startswith(prefix))
 
 
-def _token_head(run: str) -> bytes:
-    return b'{"type":"token","run":"%b","seq":' % run.encode()
+def key_of(run: str) -> str:
+    return f"run:{run}"
 
 
-def entry_of(events: list[Event]) -> bytes:
-    """Their JSON, with a byte that JSON never holds standing for how each token begins."""
-    return msgspec.json.encode(events).replace(_token_head(events[0].run), _TOKEN_MARK)
+def held_by(run: str, node: str | None) -> Guard:
+    """On every write of a run, so that a node which was taken for dead can add nothing."""
+    return Equals(key_of(run), "node", node.encode() if node else None)
 
 
-def events_in(run: str, entries: list[Entry], after: int) -> list[Event]:
-    """Entries overlap where a write was tried twice."""
-    events: list[Event] = []
-    for last, data in entries:
-        stored = _decode_events(data.replace(_TOKEN_MARK, _token_head(run)))
-        events += [event for event in stored if event.seq > after]
-        after = last
-    return events
+def handing_over(run: str, old: str | None, new: str, due: float = 0) -> list[Write]:
+    held = [Set(key_of(run), "node", new.encode()), *nodes.holding(new, run, due)]
+    return [nodes.letting_go(old, run), *held] if old else held
 
 
-async def all_events(store: Store, run: str, after: int = 0) -> list[Event]:
-    events: list[Event] = []
-    while entries := (await store.read([(f"events:{run}", after)], 50))[0]:
-        events += events_in(run, entries, after)
-        after = entries[-1][0]
-    return events
+def taking_over(run: str, old: str, new: str) -> Change:
+    crash = [] if old == nodes.PARKED else [Add(key_of(run), "crashes", 1)]
+    return Change([*handing_over(run, old, new), *crash], [held_by(run, old)])
+
+
+def parking(run: str, node: str, due: float, awaited: list[str]) -> Change:
+    """Unless it has just been cancelled, or one of these calls answered."""
+    commands = [cancelling(run), *(answering(run, call, None) for call in awaited)]
+    guards = [held_by(run, node), *(Equals(c.key, c.field, None) for c in commands)]
+    return Change(handing_over(run, node, nodes.PARKED, due), guards)
+
+
+def planning(plan: Plan) -> Write:
+    return Set(key_of(plan.id), "plan", encode(plan))
+
+
+def progressing(run: str, progress: Progress) -> Write:
+    return Set(key_of(run), "progress", encode(progress))
+
+
+def requesting(pending: Pending) -> Write:
+    return Set(key_of(pending.event.run), f"request:{pending.event.call}", encode(pending))
+
+
+def answering(run: str, call: str, resolution: Resolution | None) -> Set:
+    return Set(key_of(run), f"answer:{call}", encode(resolution))
+
+
+def cancelling(run: str) -> Set:
+    return Set(key_of(run), "cancel", b"")
+
+
+def commanding(run: str, node: str, command: Set) -> Change:
+    """Only the first counts. The run's node is told at once, since the writer may die next."""
+    guards = [held_by(run, node), Equals(command.key, command.field, None)]
+    return Change([command, *nodes.telling(node, nodes.Note(run, command.field))], guards, True)

@@ -6,7 +6,7 @@ import time
 from gateway.errors import StoreError
 from gateway.events import Event
 from gateway.store.base import Append, Change, Expire, Guard, Set, Store, Write
-from gateway.store.run_record import entry_of
+from gateway.store.event_log import entry_of, log_of
 
 _EVENTS_PER_ENTRY = 1000
 
@@ -23,8 +23,8 @@ class Unsaved:
 
     __slots__ = ("events", "guards", "log", "refused", "saved", "sync", "waiters", "writes")
 
-    def __init__(self, log: str = "", saved: int = 0) -> None:
-        self.log = log
+    def __init__(self, run: str = "", saved: int = 0) -> None:
+        self.log = log_of(run)
         self.saved = saved
         self.events: list[Event] = []
         self.writes: list[Write] = []
@@ -34,7 +34,6 @@ class Unsaved:
         self.refused: Guard | None = None
 
     def change(self) -> Change:
-        """An entry of the log holds many events, and is numbered by its last."""
         size = _EVENTS_PER_ENTRY
         pages = (self.events[at : at + size] for at in range(0, len(self.events), size))
         entries = [Append(self.log, page[-1].seq, entry_of(page)) for page in pages]

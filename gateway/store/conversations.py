@@ -12,8 +12,9 @@ from msgspec import Struct
 from gateway.errors import GatewayError, NotFound
 from gateway.messages import Json, Message
 from gateway.store.base import Append, Change, Delete, Equals, Expire, Set, Store, Unset, Write
+from gateway.store.event_log import log_of
 from gateway.store.plan import Plan
-from gateway.store.run_record import Record
+from gateway.store.run_record import Record, key_of
 from gateway.streaming import history
 
 
@@ -109,7 +110,7 @@ async def delete(store: Store, account: str, name: str) -> None:
     if not fields:
         raise NotFound("conversation", name)
     runs = [turn.run for turn in await _turns(store, log, 0)]
-    keys = [key, log, *(f"{kind}:{run}" for run in runs for kind in ("run", "events"))]
+    keys = [key, log, *map(key_of, runs), *map(log_of, runs)]
     guards = [Equals(key, "run", None), Equals(key, "size", fields.get("size"))]
     if any(await store.commit([Change([Delete(doomed) for doomed in keys], guards)])):
         raise busy(name)
