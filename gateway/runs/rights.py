@@ -22,7 +22,7 @@ def check_model(caller: Caller, model: str) -> None:
 
 
 def check_prompt(caller: Caller, prompt: Prompt) -> None:
-    if caller.models is not None or (caller.parent and caller.parent.models is not None):
+    if any(holder.models is not None for holder in caller.lineage):
         for name in _OTHER_MODELS:
             if name in prompt.options or name in (prompt.native or ()):
                 raise _forbidden(f"`{name}`, since it is held to certain models", name)

@@ -110,6 +110,7 @@ class Starter:
             if unsaved:
                 services.writer.failed.pop(unsaved, None)
             self._node.drop(run)
+            run.journal.disown()  # or the two would keep each other, and the request, in memory
             services.writer.post(quotas.release(plan.caller, plan.id, 0))
             if isinstance(error, Refused) and request.conversation:
                 raise conversations.busy(request.conversation) from None
