@@ -13,11 +13,17 @@ from gateway.dialects.failures import reported_error
 from gateway.errors import Failure, UpstreamError
 from gateway.events import Done, Event
 from gateway.messages import Json, Message, Prompt
-from gateway.streaming.assembler import Assembler
+from gateway.streaming.assembler import Assembler, Finish
 from gateway.streaming.jsontext import Mender
 from gateway.streaming.sse import ErrorData
 
 PLAIN_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_FINISHES: tuple[tuple[Finish, re.Pattern[str]], ...] = (
+    # A pause means that the provider's own tools are not done, and only a client can go on.
+    ("length", re.compile("length|max_|window|limit|truncat|pause|enforcement")),
+    ("content_filter", re.compile("filter|safety|sensitive|recitation|prohibited|block|refusal")),
+    ("stop", re.compile("stop|tool|function|eos|end")),
+)
 _NO_KEEP_ALIVE = re.compile(rb"[{}]|error|fail|exception|time.?out|unavailable|overload", re.I)
 
 
@@ -42,6 +48,9 @@ class Reader(ABC):
     `door` is the client's prompt if its door speaks this dialect, and frames are to be forwarded.
     """
 
+    wants_json = False
+    """The reply's text is to be parsed, so remarks on the way to the answer are no part of it."""
+
     def __init__(self, reply: Assembler, door: Prompt | None) -> None:
         self.reply = reply
         self.door = door
@@ -61,6 +70,16 @@ class Reader(ABC):
     @abstractmethod
     def native(self) -> list[Json] | None:
         """The settled reply as the provider needs it back, with the calls' final ids."""
+
+    @property
+    def has_answer(self) -> bool:
+        """Nothing that may still come belongs to the reply."""
+        return self.ended or self.reply.is_stopped
+
+    def finish_for(self, reason: str) -> Finish:
+        """A reason that is not understood vouches for no call that is still open."""
+        is_whole = all(call.written.closed for call in self.reply.calls)
+        return finish_of(reason) or ("stop" if is_whole else "length")
 
     def feed(self, events: list[bytes]) -> bool:
         progress = False
@@ -135,6 +154,11 @@ class Door(Struct, frozen=True, kw_only=True):
 
 def bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def finish_of(reason: str) -> Finish | None:
+    """Providers have many words for each reason to stop."""
+    return next((finish for finish, words in _FINISHES if words.search(reason)), None)
 
 
 def text_of(value: object) -> str:

@@ -1,5 +1,7 @@
 """Carrying a request from one dialect to another: what can cross, and what is refused by name."""
 
+import hashlib
+import re
 from collections.abc import Container, Iterator
 from typing import Any, Literal, TypeVar
 
@@ -12,6 +14,8 @@ from gateway.streaming.history import function_call, inexpressible
 from gateway.streaming.jsontext import checked
 
 T = TypeVar("T")
+
+_PORTABLE = re.compile(r"[a-zA-Z0-9_-]{0,64}")
 
 
 class Named(Struct, gc=False):
@@ -170,7 +174,15 @@ def _as_text(part: Part) -> Part | None:
     return None if text is None else Part("text", text, cache_control=part.cache_control)
 
 
-def choice_of(name: str | None) -> Json:
+def portable_name(name: str) -> str:
+    """A tool's name in a form that every provider takes."""
+    if _PORTABLE.fullmatch(name):
+        return name
+    plain = re.sub(r"[^\w-]", "_", name[-54:], flags=re.ASCII)
+    return f"t{hashlib.sha256(name.encode()).hexdigest()[:8]}_{plain}"
+
+
+def choice_of(name: str) -> Json:
     return {"type": "function", "function": {"name": name}}
 
 

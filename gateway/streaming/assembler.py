@@ -2,13 +2,14 @@
 
 import secrets
 import string
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Literal, Protocol
 
 from gateway.errors import UpstreamError
 from gateway.events import Frame, Reasoning, Token, Usage
 from gateway.messages import Json, Message
 from gateway.streaming.arguments import Arguments, opens, split_values
+from gateway.streaming.stages import TextStage
 
 Finish = Literal["stop", "length", "content_filter"]
 Emit = Callable[..., object]
@@ -82,10 +83,12 @@ class Assembler:
         self.finish: Finish | None = None
         self.usage: Usage | None = None
         self.author: Author | None = None
-        self.has_other_output = self.is_settled = False
+        self._stages: list[TextStage] = []
+        self.has_other_output = self.is_settled = self.is_stopped = self._was_staged = False
 
-    def begin(self, author: Author) -> None:
-        """Before each try. An earlier one has had no output."""
+    def begin(self, author: Author, stages: Sequence[TextStage] = ()) -> None:
+        """Before each try. An earlier one has had no output. Frames cannot pass `stages`."""
+        self._stages, self._was_staged = list(stages), False
         self.author, self.finish, self.usage, self._size_at_finish = author, None, None, -1
 
     @property
@@ -99,6 +102,14 @@ class Assembler:
     @property
     def refusal(self) -> str:
         return self._refusal.decode()
+
+    @property
+    def has_text(self) -> bool:
+        """Whether any came, even if a stage holds it."""
+        return bool(self._text) or self._was_staged
+
+    def offers(self, tool: str) -> bool:
+        return tool in self._tools
 
     @property
     def is_concluded(self) -> bool:
@@ -118,6 +129,8 @@ class Assembler:
 
     def add_text(self, text: str, frame: bytes | None = None, label: str = "") -> None:
         """With `frame`, that is passed on in place of an event; with an empty one, nothing is."""
+        if self._stages and text:
+            text = self._staged(text)
         self._text += text.encode()
         emit = self._emit  # CPython does not specialise the call of an attribute
         if frame:
@@ -125,7 +138,31 @@ class Assembler:
         elif frame is None and text:
             emit(Token, text)
 
+    def _staged(self, text: str) -> str:
+        self._was_staged = True
+        for stage in self._stages:
+            text = stage.feed(text)
+        if self._stages[0].is_over:
+            del self._stages[0]
+        return text
+
+    def _drain(self, *, for_good: bool) -> None:
+        """Have each stage let go of what it holds, through those after it."""
+        stages, self._stages = self._stages, []
+        for position, stage in enumerate(stages, 1):
+            text = stage.close() if for_good else stage.flush()
+            for later in stages[position:]:
+                text = later.feed(text)
+            self.add_text(text)
+        self._stages = [] if for_good else stages
+
+    def stop(self) -> None:
+        """The reply ends here. Of what the upstream still sends, only the usage counts."""
+        self.finish, self.is_stopped = "stop", True
+
     def add_reasoning(self, text: str, frame: bytes | None = None, label: str = "") -> None:
+        if self.is_stopped:
+            return
         self._reasoning += text.encode()
         if frame:
             self._emit(Frame, frame, label)
@@ -140,7 +177,7 @@ class Assembler:
 
     def add_finish(self, finish: Finish, *, alone: bool = True) -> None:
         """More may follow a finish reason, but a reply that was cut short stays so."""
-        if self.finish in (None, "stop"):
+        if self.finish in (None, "stop") and not self.is_stopped:
             self.finish = finish
         if alone:
             self._size_at_finish = self.size
@@ -151,11 +188,9 @@ class Assembler:
         """Add a piece of a call. Any of the four may be missing, repeated or wrong."""
         call = self._continued(index, id, name, fragment)
         if call is None:
-            if not (id or name or fragment):
+            if self.is_stopped or not (id or name or fragment):
                 return None
-            call = Call()
-            self.calls.append(call)
-            self._check_count()
+            call = self._new_call()
         self._latest = self._by_index[index] = call
         if id and not call.sent_id:
             call.sent_id = id
@@ -169,6 +204,18 @@ class Assembler:
         if fragment:
             call.written.add(fragment)
         self._on_call(call)
+        return call
+
+    def add_whole_call(self, name: str, arguments: str) -> None:
+        call = self._new_call()
+        call.id, call.name = self._ids.claim(), name
+        call.written.add(arguments)
+        self._on_call(call)
+
+    def _new_call(self) -> Call:
+        self._drain(for_good=False)
+        self.calls.append(call := Call())
+        self._check_count()
         return call
 
     def _continued(self, index: object, id: str, name: str, fragment: str) -> Call | None:
@@ -198,6 +245,7 @@ class Assembler:
 
     def settle(self) -> None:
         """The reply is complete: give every call its id and final arguments."""
+        self._drain(for_good=True)
         self.finish, self.is_settled = self.finish or "stop", True
         if self.calls:
             self.calls = [part for call in self.calls for part in self._settled(call)]
@@ -225,7 +273,7 @@ class Assembler:
 
     def release(self) -> None:
         """Drop the references that point back here, so that all is freed without the collector."""
-        del self._on_call, self.author
+        del self._on_call, self._stages, self.author
 
     def _check_count(self) -> None:
         if len(self.calls) > self._max_calls:

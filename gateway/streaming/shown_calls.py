@@ -1,9 +1,10 @@
 """Shows calls to the client while the model writes them, without the provider's damage."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from gateway.errors import UpstreamError
 from gateway.events import ClientCall, ToolDelta
+from gateway.messages import Json
 from gateway.streaming.assembler import Call, CallIds, Emit
 
 
@@ -52,7 +53,14 @@ class Handover:
     One call streams at a time, because SDKs take the start of one as the end of the last.
     """
 
-    def __init__(self, emit: Emit, tools: Container[str], server_tools: Container[str]) -> None:
+    def __init__(
+        self,
+        emit: Emit,
+        tools: Container[str],
+        server_tools: Container[str],
+        forms: Mapping[str, Json] | None = None,
+    ) -> None:
+        self._forms = forms or {}
         self._emit = emit
         self._tools = tools
         self._server_tools = server_tools
@@ -80,7 +88,7 @@ class Handover:
         shown = self._shown.get(call) or _Shown(call)
         if count > shown.count:
             fresh = "".join(call.written.fragments[shown.count : count])
-            self._emit(ClientCall, call.id, call.name, fresh, dict(call.extra) or None)
+            self._send(call, fresh)
             self._shown[call], self._current, shown.count = shown, call, count
 
     def finish(self, calls: list[Call]) -> None:
@@ -89,10 +97,14 @@ class Handover:
             if rest is None or (rest.strip() and call is not self._current):
                 raise UpstreamError(f"The model changed a call of {shown.name} after sending it.")
             if call is self._current:
-                self._emit(ClientCall, call.id, call.name, rest, call.extra or None)
+                self._send(call, rest)
         for call in calls:
             if call not in self._shown:
-                self._emit(ClientCall, call.id, call.name, call.text, call.extra or None)
+                self._send(call, call.text)
+
+    def _send(self, call: Call, arguments: str) -> None:
+        extra = self._forms.get(call.name, {}) | call.extra
+        self._emit(ClientCall, call.id, call.name, arguments, extra or None)
 
 
 def _rest(call: Call, shown: _Shown) -> str | None:

@@ -1,17 +1,9 @@
-"""What the reader and the writer both know of a message: its blocks and why it stopped."""
+"""What the reader and the writer both know of a message: its blocks."""
 
 from gateway.messages import Json
 from gateway.streaming import history
-from gateway.streaming.assembler import Finish
 
 NAME = "anthropic"
-
-_CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "schema_enforcement_failed")
-FINISHES: dict[object, Finish] = {
-    **dict.fromkeys(_CUT_SHORT, "length"),
-    "pause_turn": "length",  # the provider's own tools are not done, and only a client can go on
-    "refusal": "content_filter",
-}
 
 STREAMED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 

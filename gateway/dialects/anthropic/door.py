@@ -15,7 +15,7 @@ from gateway.dialects.anthropic.writer import MessageWriter
 from gateway.dialects.base import Collector, Writer
 from gateway.dialects.block_writer import BlockCollector
 from gateway.dialects.drop_in import drop_in_request
-from gateway.dialects.translation import choice_of
+from gateway.dialects.translation import choice_of, portable_name
 from gateway.errors import BadRequest
 from gateway.messages import Json, Message, Prompt, present
 from gateway.streaming.jsontext import checked
@@ -129,9 +129,19 @@ def _prompt_of(fields: _Request, beta: str | None, body: Json) -> Prompt:
             *(f"output_config.{name}" for name in within),
             *strays,
         ],
-        call_forms={tool["name"]: {} for tool in others if tool.get("name")},
+        call_forms=_forms(tools),
         web_search=search,
     )
+
+
+def _forms(tools: list[_Tool]) -> dict[str, Json]:
+    """A tool that is not a function of its own name keeps that name in this dialect."""
+    forms: dict[str, Json] = {}
+    for tool in tools:
+        name = tool.name or ""
+        if (portable := portable_name(name)) != name or tool.type not in (None, "custom"):
+            forms |= {portable: {NAME: {"name": name}}, name: {}}
+    return forms
 
 
 def _forced(choice: _Choice | None, others: list[Json], *, has_functions: bool) -> list[Json]:
@@ -153,7 +163,7 @@ def _opaque(others: list[Json], last: Message, strays: list[str]) -> str | None:
 def _function(tool: _Tool) -> Json:
     examples = {"examples": tool.input_examples} if tool.input_examples else {}
     function = present(
-        name=tool.name,
+        name=portable_name(tool.name or ""),
         description=tool.description,
         parameters=(tool.input_schema or {}) | examples,
         strict=tool.strict,
@@ -176,7 +186,9 @@ def _options(fields: _Request) -> Json:
         schema = {"name": "answer", "schema": output.format.schema, "strict": True}
         options["response_format"] = {"type": "json_schema", "json_schema": schema}
     if choice := fields.tool_choice:
-        options["tool_choice"] = _CHOICES.get(choice.type) or choice_of(choice.name)
+        options["tool_choice"] = _CHOICES.get(choice.type) or choice_of(
+            portable_name(choice.name or "")
+        )
         if choice.disable_parallel_tool_use:
             options["parallel_tool_calls"] = False
     return options

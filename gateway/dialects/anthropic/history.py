@@ -12,6 +12,7 @@ from gateway.dialects.translation import (
     checked_at,
     common_message,
     opaque_part,
+    portable_name,
     text_part,
 )
 from gateway.errors import BadRequest
@@ -101,7 +102,7 @@ def messages_of(place: str, entry: Json) -> list[Message]:
         rest.append(block)
         if kind == "tool_use":
             use = checked_at(at, block, _Use)
-            calls.append(function_call(use.id, use.name, encode(use.input).decode()))
+            calls.append(function_call(use.id, portable_name(use.name), encode(use.input).decode()))
         elif kind not in ("thinking", "redacted_thinking"):
             parts += _block_parts(at, block)
     if results and not rest:
@@ -138,7 +139,7 @@ def _block_parts(place: str, block: Json) -> list[Json]:
         case "text":
             parts = [text_part(checked_at(place, block, _Text).text)]
         case "tool_reference":  # elsewhere, a deferred tool is on offer from the start
-            name = checked_at(place, block, _Reference).tool_name
+            name = portable_name(checked_at(place, block, _Reference).tool_name)
             parts = [text_part(f"The tool {name} is loaded, and can be called.")]
         case "search_result":
             found = checked_at(place, block, _Found)

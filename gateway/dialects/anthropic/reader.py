@@ -7,7 +7,7 @@ from msgspec import Struct, convert
 from msgspec.json import encode
 
 from gateway.dialects.anthropic import usage
-from gateway.dialects.anthropic.blocks import FINISHES, NAME, STREAMED, Block
+from gateway.dialects.anthropic.blocks import NAME, STREAMED, Block
 from gateway.dialects.base import Reader
 from gateway.dialects.failures import reported_error
 from gateway.messages import Json, Prompt, present
@@ -104,7 +104,7 @@ class MessageReader(Reader):
             case "message_delta":
                 self._count(event.usage)
                 if reason := event.delta.get("stop_reason"):
-                    self.reply.add_finish(FINISHES.get(str(reason), "stop"))
+                    self.reply.add_finish(self.finish_for(str(reason)))
                 self._forward(raw | {"delta": event.delta})
             case "message_stop":
                 self.ended = True

@@ -3,10 +3,11 @@
 from msgspec.json import decode, encode
 
 from gateway.dialects.anthropic import usage
-from gateway.dialects.anthropic.blocks import FINISHES, NAME, Block
-from gateway.dialects.base import failure_of
+from gateway.dialects.anthropic.blocks import NAME, Block
+from gateway.dialects.base import failure_of, finish_of
 from gateway.dialects.block_writer import BlockWriter
 from gateway.dialects.failures import anthropic_error
+from gateway.dialects.translation import portable_name
 from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
 from gateway.messages import Json, present
 
@@ -16,6 +17,12 @@ _DELTA = (
     b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,'
     b'"delta":{"type":"%b_delta","%b":%%b}}\n\n'
 )
+
+
+def stopped_at(sequence: str) -> bytes:
+    """The frame by which an upstream would say that it met this stop sequence."""
+    delta = {"stop_reason": "stop_sequence", "stop_sequence": sequence}
+    return encode({"type": "message_delta", "delta": delta})
 
 
 class MessageWriter(BlockWriter):
@@ -78,7 +85,10 @@ class MessageWriter(BlockWriter):
         if event.call != self._call:
             self._call = event.call
             own = {"type": "tool_use", "id": event.call, "name": event.name, "input": {}}
-            self._start_block((event.extra or {}).get(NAME, {}) | own)
+            form = (event.extra or {}).get(NAME, {})
+            if portable_name(form.get("name") or "") == event.name:
+                own["name"] = form.get("name")
+            self._start_block(form | own)
         if event.arguments:
             delta = {"type": "input_json_delta", "partial_json": event.arguments}
             self._add(len(self._blocks) - 1, {"type": "content_block_delta", "delta": delta})
@@ -146,6 +156,6 @@ class MessageWriter(BlockWriter):
         if done.reason == "stop" and (self._call or done.refusal):
             return "tool_use" if self._call else "refusal"
         stated = str(self._ending.get("stop_reason", "tool_use"))
-        if stated != "tool_use" and FINISHES.get(stated, "stop") == done.reason:
+        if stated != "tool_use" and (finish_of(stated) or "stop") == done.reason:
             return stated
         return _STOP_REASONS.get(done.reason, "max_tokens")

@@ -6,12 +6,13 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from gateway.dialects import free_text
 from gateway.dialects.base import Reader, text_of
 from gateway.dialects.chat.merging import finalised, merge
 from gateway.dialects.failures import reported_error
 from gateway.messages import Json, Prompt
 from gateway.streaming import history
-from gateway.streaming.assembler import Assembler, Finish
+from gateway.streaming.assembler import Assembler
 
 
 class _PlainFunction(Struct, gc=False):
@@ -57,10 +58,6 @@ class _PlainChunk(Struct, gc=False):
 
 _decode_plain = msgspec.json.Decoder(_PlainChunk).decode
 
-_FINISHES: dict[str, Finish] = {
-    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
-    **dict.fromkeys(("content_filter", "safety", "sensitive", "recitation"), "content_filter"),
-}
 _FAILED = re.compile("error|abort|insufficient|malformed")
 _ECHOED = re.compile("reason|think|thought|signature|encrypted|extra_content")
 
@@ -70,13 +67,18 @@ class ChatReader(Reader):
         super().__init__(reply, door)
         self._echo: Json = {}
         self._reasoning_field = ""
+        self._free_text: list[str] = []
+        """The indexes of calls that are text, whose arguments the gateway has to close."""
 
     def read(self, data: bytes) -> bool:
         try:
             chunk = _decode_plain(data)
         except msgspec.ValidationError:  # also for `[DONE]`, which begins like a list
-            self.ended = data == b"[DONE]"
-            return self.ended or self._read_any(data)
+            if data != b"[DONE]":
+                return self._read_any(data)
+            self._close_free_text()
+            self.ended = True
+            return True
         delta = chunk.choices[0].delta
         if delta.tool_calls:
             has_words = delta.content or delta.reasoning_content or delta.reasoning
@@ -112,7 +114,7 @@ class ChatReader(Reader):
         choices = chunk["choices"] = _objects(chunk.get("choices"))
         only_calls = False
         for choice in choices:
-            if not choice.get("delta") and isinstance(choice.get("message"), dict):
+            if isinstance(choice.get("message"), dict) and _lacks_delta(choice):
                 self._take_as_delta(choice)
             if not isinstance(choice.get("delta"), dict):
                 choice["delta"] = {}
@@ -123,7 +125,9 @@ class ChatReader(Reader):
                 only_calls = self._read_choice(choice) and len(choices) == 1
 
         failed = chunk.pop("error", None) or (chunk.get("object") == "error" and chunk)
-        if self.door and not (only_calls and self.reply.has_other_output):
+        if usage and choices:  # sent unasked, which the writer then does too, with the total
+            chunk["usage"] = {}
+        if self.door and ("usage" in chunk or not (only_calls and self.reply.has_other_output)):
             self.reply.forward(msgspec.json.encode(chunk))
             self.reply.has_other_output |= only_calls
         for choice in choices:
@@ -138,7 +142,7 @@ class ChatReader(Reader):
         for position, call in enumerate(_objects(delta.get("tool_calls"))):
             call["index"] = position
         if not choice.get("index"):
-            streamed = {"content": reply.text, "tool_calls": reply.calls}
+            streamed = {"content": reply.has_text, "tool_calls": reply.calls}
             streamed |= dict.fromkeys(("reasoning", "reasoning_content"), reply.reasoning)
             delta = {name: value for name, value in delta.items() if not streamed.get(name)}
             reply.add_finish("stop", alone=False)
@@ -167,16 +171,16 @@ class ChatReader(Reader):
             self._read_content(delta)
             reply.has_other_output |= has_more
         for call in calls:
-            if "custom" in call and not call.get("function"):  # free text, which only clients run
-                delta.setdefault("tool_calls", []).append(call)
-                has_more = reply.has_other_output = True
+            if isinstance(call.get("custom"), dict) and not call.get("function"):
+                self._read_free_text(call)
             else:
                 self._read_call(call)
 
         if finish := text_of(choice.pop("finish_reason", None)).lower():
+            self._close_free_text()
             if _FAILED.search(finish):
                 choice.setdefault("error", {"message": f"The model stopped with {finish!r}."})
-            reply.add_finish(_FINISHES.get(finish, "stop"), alone=not (calls or has_more))
+            reply.add_finish(self.finish_for(finish), alone=not (calls or has_more))
         return bool(calls) and not has_more and not finish
 
     def _read_content(self, delta: Json) -> None:
@@ -223,9 +227,25 @@ class ChatReader(Reader):
         if call and entry:
             call.extra.update({name: value for name, value in entry.items() if value})
 
+    def _read_free_text(self, entry: Json) -> None:
+        index, custom = str(entry.get("index")), entry["custom"]
+        fragment = free_text.escaped(text_of(custom.get("input")))
+        if index not in self._free_text:
+            self._free_text.append(index)
+            fragment = free_text.OPENING + fragment
+        id, name = text_of(entry.get("id")), text_of(custom.get("name"))
+        if call := self.reply.add_call(index, id, name):
+            call.extra["type"] = "custom"
+        self.reply.add_call(index, fragment=fragment)
+
+    def _close_free_text(self) -> None:
+        while self._free_text:
+            self.reply.add_call(self._free_text.pop(0), fragment=free_text.CLOSING)
+
     def native(self) -> list[Json] | None:
         reply = self.reply
-        if not (self._echo or self._reasoning_field or any(call.extra for call in reply.calls)):
+        has_calls_with_more = any(call.extra or reply.reasoning for call in reply.calls)
+        if not (self._echo or self._reasoning_field or has_calls_with_more):
             return None
         entry = history.reply_entry(reply) | finalised(self._echo)
         if self._reasoning_field == "content":
@@ -235,9 +255,22 @@ class ChatReader(Reader):
             ]
         elif self._reasoning_field:
             entry[self._reasoning_field] = reply.reasoning
+        elif reply.reasoning and not self._echo:  # it came in tags, and is wanted back in them
+            entry["content"] = f"<think>{reply.reasoning}</think>\n\n{reply.text}"
         for call, call_entry in zip(reply.calls, entry.get("tool_calls", ()), strict=True):
             call_entry.update(call.extra)
+            if call_entry["type"] == "custom":
+                name, text = call_entry.pop("function")["name"], (call.arguments or {}).get("input")
+                call_entry["custom"] = {"name": name, "input": text or ""}
         return [entry]
+
+
+def _lacks_delta(choice: Json) -> bool:
+    """Some providers put a blank delta beside a whole message."""
+    delta = choice.get("delta")
+    if isinstance(delta, dict) and choice.get("finish_reason"):
+        return not any(value for name, value in delta.items() if name != "role")
+    return not delta
 
 
 def _nested_usage(chunk: Json) -> object:

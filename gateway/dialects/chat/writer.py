@@ -10,6 +10,7 @@ from msgspec.json import Decoder, decode, encode
 from gateway.dialects.base import Collector, Writer, failure_of
 from gateway.dialects.chat.merging import finalised, merge
 from gateway.dialects.failures import openai_error
+from gateway.dialects.free_text import FreeText
 from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
 from gateway.messages import Json
 
@@ -26,6 +27,8 @@ class _Chunks:
         self.opened: set[int] = set()
         self._calls: dict[str, Json] = {}
         self._call_finish = ""
+        self._free_text: FreeText | None = None
+        self.has_unasked_usage = False
         self._forwarded_refusal = False
         # Fields from chunks with nothing to say wait for the last chunk.
         self._late: Json = {}
@@ -40,7 +43,8 @@ class _Chunks:
         if type(event) is Reasoning:
             return [self.chunk({"reasoning_content": event.text})]
         if type(event) is ClientCall:
-            return [self.chunk({"tool_calls": [self._call_delta(event)]})]
+            ending = [] if event.call in self._calls else self._end_call()
+            return [*ending, self.chunk({"tool_calls": [self._call_delta(event)]})]
         if type(event) is Start:
             self.envelope = {
                 "id": f"chatcmpl-{event.run}",
@@ -63,6 +67,7 @@ class _Chunks:
     def _forwarded(self, chunk: Json) -> list[Json]:
         if not self.opened:
             self.envelope |= {name: chunk[name] for name in _ENVELOPE if chunk.get(name)}
+        self.has_unasked_usage |= chunk.pop("usage", None) is not None
         choices = chunk["choices"]
         for choice in choices:
             if not choice.get("index") and isinstance(choice["delta"].get("annotations"), list):
@@ -95,20 +100,30 @@ class _Chunks:
 
     def _call_delta(self, event: ClientCall) -> Json:
         self._call_finish = "tool_calls"
-        function = {"arguments": event.arguments}
-        delta: Json = {"function": function}
+        body: Json = {}
+        delta: Json = {}
         if event.call not in self._calls:
             self._calls[event.call] = {}
-            delta |= {"id": event.call, "type": "function"}
-            function["name"] = event.name
+            delta, body = {"id": event.call, "type": "function"}, {"name": event.name}
+            self._free_text = FreeText() if (event.extra or {}).get("type") == "custom" else None
+        if self._free_text:
+            delta["custom"] = body | {"input": self._free_text.feed(event.arguments)}
+        else:
+            delta["function"] = {"arguments": event.arguments} | body
         sent = self._calls[event.call]
         fresh = {name: value for name, value in (event.extra or {}).items() if name not in sent}
         sent |= fresh
         return {"index": len(self._calls) - 1} | delta | fresh
 
+    def _end_call(self) -> list[Json]:
+        rest = self._free_text.rest() if self._free_text else ""
+        delta = {"index": len(self._calls) - 1, "custom": {"input": rest}}
+        return [self.chunk({"tool_calls": [delta]})] if rest else []
+
     def _ending(self, done: Done) -> list[Json]:
+        chunks = self._end_call()
         owed = done.refusal and not self._forwarded_refusal
-        chunks = [self.chunk({"refusal": done.refusal})] if owed else []
+        chunks += [self.chunk({"refusal": done.refusal})] if owed else []
         finish = {"stop": self._call_finish or "stop", "max_rounds": "length"}
         last = self._late | self.chunk(
             {"annotations": self._annotations} if self._annotations else {}
@@ -163,6 +178,8 @@ class ChunkWriter(Writer):
         chunks = self._chunks.of(done)
         if self._include_usage and done.usage:
             chunks.append(self._chunks.envelope | {"choices": [], "usage": done.usage})
+        elif self._chunks.has_unasked_usage and done.usage:
+            chunks[-1]["usage"] = done.usage
         return [*map(encode, chunks), b"[DONE]"]
 
 

@@ -38,7 +38,13 @@ SUMMARY = Prose(
 PROSE = {prose.name: prose for prose in (TEXT, REFUSAL, THOUGHT, SUMMARY)}
 PROSE_OF_DELTA = {f"{prose.text_events}.delta": prose for prose in PROSE.values()}
 
-_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc"}
+_PREFIXES = {
+    "message": "msg",
+    "reasoning": "rs",
+    "function_call": "fc",
+    "custom_tool_call": "ctc",
+    "tool_search_call": "tsc",
+}
 
 
 def response_id(run: str) -> str:

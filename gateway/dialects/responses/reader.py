@@ -5,15 +5,17 @@ item is added before anything about it, and a part is announced before its delta
 """
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec import Struct, convert
 from msgspec.json import encode
 
+from gateway.dialects import free_text
 from gateway.dialects.base import Reader, text_of
 from gateway.dialects.failures import reported_error
-from gateway.dialects.responses import usage
+from gateway.dialects.responses import tools, usage
 from gateway.dialects.responses.items import NAME, PROSE, PROSE_OF_DELTA, REFUSAL, TEXT, Prose
 from gateway.messages import Json, Prompt
 from gateway.streaming import history
@@ -52,18 +54,19 @@ class _Response(Struct, gc=False):
 
 
 class _Item:
-    __slots__ = ("call", "fields", "is_done", "label", "streamed")
+    __slots__ = ("call", "fields", "is_call", "is_done", "label", "streamed")
 
     def __init__(self, label: str, fields: Json) -> None:
         self.label = label
         self.fields = fields
-        self.is_done = False
+        self.is_call = self.is_done = False
         self.call: Call | None = None
         self.streamed: set[tuple[str, int]] = set()
 
 
 _decode_plain = msgspec.json.Decoder(_PlainDelta).decode
 _ARGUMENTS = "response.function_call_arguments"
+_FREE_TEXT = "response.custom_tool_call_input.delta"
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _SUMMED_UP = {f"{prose.text_events}.done": prose for prose in PROSE.values()}
 _EVENT_NAME = re.compile(r"response\.[\w.-]+", re.ASCII)
@@ -76,7 +79,8 @@ class ResponseReader(Reader):
         self._known: dict[str | int, _Item] = {}
         self._part: tuple[_Item, Prose, int] | None = None
         self._place: object = None
-        self._add = reply.add_text
+        self._add: Callable[..., None] = reply.add_text
+        self._has_remarked = False
 
     def read(self, data: bytes) -> bool:
         try:
@@ -103,7 +107,9 @@ class ResponseReader(Reader):
         elif kind == f"{_ARGUMENTS}.delta":
             self._add_arguments(self._find(event), text_of(raw.get("delta")))
         elif kind == f"{_ARGUMENTS}.done":
-            self._complete_arguments(self._find(event), raw)
+            self._complete_arguments(self._find(event), raw | {"type": "function_call"})
+        elif kind == _FREE_TEXT and (item := self._find(event)) and item.is_call:
+            self._add_arguments(item, free_text.escaped(text_of(raw.get("delta"))))
         elif kind == "response.output_item.added":
             self._add_item(raw.get("item"), event.output_index)
         elif kind == "response.output_item.done":
@@ -143,14 +149,26 @@ class ResponseReader(Reader):
             key: item for key in (index, fields.call_id, fields.id) if key not in (None, "")
         }
         self._part = self._place = None
-        if fields.type == "function_call":
-            item.call = self.reply.add_call(item, fields.call_id or "", fields.name or "")
-            if item.call and self.door:
-                item.call.extra[NAME] = raw
+        item.is_call = fields.type == "function_call" or self._is_the_clients(raw)
+        if item.is_call:
+            self._name_call(item, raw)
+            if fields.type == "custom_tool_call":
+                self._add_arguments(item, free_text.OPENING)
         else:
             self.has_own_output |= fields.type not in ("message", "reasoning")
             self._forward(item, {"type": "response.output_item.added", "item": raw})
         return item
+
+    def _is_the_clients(self, raw: Json) -> bool:
+        """Providers report calls of their own tools in some of the same kinds of item."""
+        is_call = raw["type"] in tools.CALLS and bool(raw.get("call_id"))
+        return is_call and raw.get("execution") != "server" and self.reply.offers(tools.called(raw))
+
+    def _name_call(self, item: _Item, raw: Json) -> None:
+        if not (item.call and item.call.name):
+            item.call = self.reply.add_call(item, raw.get("call_id") or "", tools.called(raw))
+        if item.call and (self.door or raw["type"] != "function_call"):
+            item.call.extra[NAME] = raw
 
     def _finish_item(self, raw: Any, index: int | None) -> None:
         fields = convert(raw, _ItemFields)
@@ -161,9 +179,8 @@ class ResponseReader(Reader):
             item = self._add_item(raw, index)
         if item.is_done:
             return
-        if fields.type == "function_call":
-            if not (item.call and item.call.name):
-                item.call = self.reply.add_call(item, fields.call_id or "", fields.name or "")
+        if item.is_call:
+            self._name_call(item, raw)
             self._complete_arguments(item, raw)
         elif not item.streamed:
             for holder in ("summary", "content"):
@@ -176,37 +193,46 @@ class ResponseReader(Reader):
         self._forward(item, {"type": "response.output_item.done", "item": raw})
 
     def _add_arguments(self, item: _Item | None, fragment: str) -> None:
-        if item and item.fields["type"] == "function_call":
+        if item and item.is_call:
             self._part = self._place = None
             item.call = self.reply.add_call(item, fragment=fragment)
 
     def _complete_arguments(self, item: _Item | None, raw: Json) -> None:
         sent = item.call.written.joined() if item and item.call else ""
-        whole = raw.get("arguments") or ""
-        if rest := (whole if isinstance(whole, str) else encode(whole).decode()).removeprefix(sent):
+        if rest := tools.arguments_of(raw).removeprefix(sent):
             self._add_arguments(item, rest)
 
     def _read_delta(self, event: _Event, prose: Prose, raw: Json) -> None:
         if text := text_of(raw.get("delta")):
-            self._say(self._holder(event, prose), prose, _index(event, prose), raw, text)
+            self._say(item := self._holder(event, prose), prose, _index(event, prose), raw, text)
             if prose is not REFUSAL:
                 place = event.type, event.output_index, event.content_index, event.summary_index
                 self._place = place, event.item_id
-                self._add = self.reply.add_text if prose is TEXT else self.reply.add_reasoning
+                self._add = self._taker(item, prose)
 
     def _say(self, item: _Item, prose: Prose, index: int, raw: Json, text: str) -> None:
         if self._part != (item, prose, index):
             self._part, self._place = (item, prose, index), None
+            self._part_from_commentary(item, prose)
             item.streamed.add((prose.holder, index))
             self._forward(item, {"type": "part.begin", "kind": prose.name, "index": index})
         silent = b"" if self.door else None
         if prose is REFUSAL:
             self.reply.add_refusal(text)
-        elif prose is TEXT:
-            self.reply.add_text(text, silent)
         else:
-            self.reply.add_reasoning(text, silent)
+            self._taker(item, prose)(text, silent)
         self._forward(item, raw | {"type": f"{prose.text_events}.delta", "delta": text})
+
+    def _taker(self, item: _Item, prose: Prose) -> Callable[..., None]:
+        is_answer = prose is TEXT and not (self.wants_json and _is_commentary(item))
+        return self.reply.add_text if is_answer else self.reply.add_reasoning
+
+    def _part_from_commentary(self, item: _Item, prose: Prose) -> None:
+        """In one text, a message would run on from the remark before it."""
+        if prose is TEXT and not (self.door or self.wants_json or item.streamed):
+            if self._has_remarked:
+                self.reply.add_text("\n\n")
+            self._has_remarked = _is_commentary(item)
 
     def _catch_up(self, item: _Item, prose: Prose, index: int, whole: Json) -> None:
         text = text_of(whole.get(prose.field))
@@ -243,7 +269,7 @@ class ResponseReader(Reader):
             self.reply.forward(encode({"type": "round.end", "response": raw | {"output": []}}))
 
     def _forward(self, item: _Item | None, event: Json) -> None:
-        if self.door and item and item.fields["type"] != "function_call":
+        if self.door and item and not item.is_call:
             self.reply.has_other_output = True
             self.reply.forward(encode(event), item.label)
 
@@ -251,13 +277,26 @@ class ResponseReader(Reader):
         items = []
         for item in self._items:
             if item.call:
-                function = history.call_entry(item.call)["function"]
-                items.append(item.fields | {"call_id": item.call.id} | function)
+                items.append(_settled(item.fields, item.call))
             elif item.fields["type"] == "message" and not item.is_done:
                 return None
-            elif item.is_done and item.fields["type"] != "function_call":
+            elif item.is_done and not item.is_call:
                 items.append(item.fields)
         return items if sum(bool(i.call) for i in self._items) == len(self.reply.calls) else None
+
+
+def _settled(item: Json, call: Call) -> Json:
+    item = item | {"call_id": call.id}
+    if item["type"] != "function_call":
+        return item
+    function = history.call_entry(call)["function"]
+    if tools.called(item) == function["name"]:  # perhaps with its namespace folded in
+        function["name"] = item["name"]
+    return item | dict(function)
+
+
+def _is_commentary(item: _Item) -> bool:
+    return item.fields.get("phase") == "commentary"
 
 
 def _index(event: _Event, prose: Prose) -> int:

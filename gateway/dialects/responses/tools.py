@@ -1,7 +1,5 @@
 """The Responses API's kinds of tool as functions, and the form in which each call goes back."""
 
-import hashlib
-import re
 from typing import Any
 
 from msgspec import Struct
@@ -9,6 +7,7 @@ from msgspec.json import encode
 
 from gateway.dialects import free_text, hints
 from gateway.dialects.responses.items import NAME
+from gateway.dialects.translation import portable_name
 from gateway.messages import Json, present
 
 _BUILT_IN_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
@@ -36,12 +35,9 @@ class Tool(Struct, gc=False):
 
 def function_name(namespace: str | None, name: str) -> str:
     """`functions` is the namespace of whatever has no other."""
-    if not namespace or namespace == "functions":
-        return name
-    folded = re.sub(r"[^\w-]", "_", f"{namespace.removesuffix('__')}__{name}", flags=re.ASCII)
-    if len(folded) <= 64:
-        return folded
-    return f"t{hashlib.sha256(folded.encode()).hexdigest()[:8]}_{folded[-54:]}"
+    if namespace and namespace != "functions":
+        name = f"{namespace.removesuffix('__')}__{name}"
+    return portable_name(name)
 
 
 def called(item: Json) -> str:
@@ -98,7 +94,7 @@ class Declared:
                 name=name, description=description, parameters=tool.parameters, strict=tool.strict
             )
         self.functions[name] = {"type": "function", "function": function}
-        if tool.type != "function" or "namespace" in form:
+        if tool.type != "function" or "namespace" in form or name != tool.name:
             self.forms[name] = {NAME: form}
 
 

@@ -7,7 +7,8 @@ from msgspec.json import decode, encode
 from gateway.dialects.base import failure_of
 from gateway.dialects.block_writer import BlockWriter
 from gateway.dialects.failures import openai_error
-from gateway.dialects.responses import usage
+from gateway.dialects.free_text import FreeText
+from gateway.dialects.responses import tools, usage
 from gateway.dialects.responses.items import (
     NAME,
     PROSE,
@@ -21,12 +22,15 @@ from gateway.dialects.responses.items import (
 )
 from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
 from gateway.messages import Json
-from gateway.streaming import sse
+from gateway.streaming import history, sse
 
 _EMPTY: dict[str, Json] = {
     "message": {"role": "assistant", "status": "in_progress"},
     "function_call": {"arguments": "", "status": "in_progress"},
+    "custom_tool_call": {"input": "", "status": "in_progress"},
+    "tool_search_call": {"arguments": {}, "status": "in_progress"},
 }
+_STREAMED = {"function_call": "arguments", "custom_tool_call": "input"}
 _NOT_THE_UPSTREAMS = frozenset(
     {"id", "object", "created_at", "status", "error", "output", "usage", "incomplete_details"}
     | {"instructions", "tools", "tool_choice", "previous_response_id", "store"}
@@ -74,6 +78,7 @@ class ResponseWriter(BlockWriter):
         self._pieces: list[str] = []
         self._template = b""
         self._call = ""
+        self._free_text = FreeText()
         self._has_refused = False
         self._cut_details: object = None
 
@@ -119,14 +124,31 @@ class ResponseWriter(BlockWriter):
 
     def _add_to_call(self, event: ClientCall) -> None:
         if event.call != self._call:
-            self._call = event.call
-            own = {"type": "function_call", "call_id": event.call, "name": event.name}
-            self._add_item("", (event.extra or {}).get(NAME, {}) | own | _EMPTY["function_call"])
-        if event.arguments:
-            item = self._open[""]
-            item.pieces.append(event.arguments)
-            kind = "response.function_call_arguments.delta"
-            self.send({"type": kind, "delta": event.arguments} | item.place)
+            form = {"type": "function_call"} | (event.extra or {}).get(NAME, {})
+            if tools.called(form) != event.name:
+                form["name"] = event.name
+            self._add_item("", form | {"call_id": event.call} | _EMPTY.get(form["type"], {}))
+            self._call, self._free_text = event.call, FreeText()
+        item = self._open[""]
+        is_text = item.fields["type"] == "custom_tool_call"
+        self._add_input(item, self._free_text.feed(event.arguments) if is_text else event.arguments)
+
+    def _add_input(self, item: _Item, piece: str) -> None:
+        item.pieces.append(piece)
+        if piece and (field := _STREAMED.get(kind := item.fields["type"])):
+            self.send({"type": f"response.{kind}_{field}.delta", "delta": piece} | item.place)
+
+    def _end_call(self, item: _Item) -> None:
+        fields, kind = item.fields, item.fields["type"]
+        if kind == "custom_tool_call":
+            self._add_input(item, self._free_text.rest())
+        written = "".join(item.pieces)
+        if field := _STREAMED.get(kind):
+            fields[field] = written
+            summed_up = {"name": fields["name"], field: written}
+            self.send({"type": f"response.{kind}_{field}.done"} | summed_up | item.place)
+        elif kind == "tool_search_call":
+            fields["arguments"] = history.arguments_of({"function": {"arguments": written}})
 
     def _forwarded(self, label: str, event: Json) -> None:
         kind, item = event["type"], self._open.get(label)
@@ -199,10 +221,8 @@ class ResponseWriter(BlockWriter):
             return
         self._end_part(item)
         fields = item.fields
-        if fields["type"] == "function_call":
-            fields["arguments"] = "".join(item.pieces)
-            summed_up = {"name": fields["name"], "arguments": fields["arguments"]}
-            self.send({"type": "response.function_call_arguments.done"} | summed_up | item.place)
+        if not label and fields["type"] in tools.CALLS:
+            self._end_call(item)
         if "status" in fields:
             fields["status"] = status
         fields |= (given or {}) | {"id": fields["id"]}
