@@ -51,6 +51,9 @@ class UpstreamSettings(Table, frozen=True):
         Positive, _about("Sent where the API needs one and the client gave none.")
     ] = 8192
     stream_usage: Annotated[bool, _about("Ask a `chat` upstream for token counts.")] = True
+    text_tool_calls: Annotated[
+        bool, _about("Read calls that the model writes as markup in its text.")
+    ] = False
     assistant_fields: Annotated[
         dict[str, Any], _about("Added to past `chat` messages with tool calls that lack them.")
     ] = {}

@@ -135,7 +135,9 @@ def format_for(dialect: str, options: Options) -> Json | None:
 def functions_for(prompt: Prompt) -> Iterator[Json]:
     for position, tool in enumerate(prompt.tools):
         if function := tool.get("function"):
-            yield function | present(cache_control=tool.get("cache_control"))
+            schema = function.get("arguments")  # what some servers call the parameters
+            known = present(parameters=schema if isinstance(schema, dict) else None)
+            yield known | function | present(cache_control=tool.get("cache_control"))
         elif tool.get("type") == "custom":
             custom = checked_at(f"tools[{position}]", tool.get("custom"), _Custom)
             grammar = checked_at("grammar", (custom.format or {}).get("grammar") or {}, Json)

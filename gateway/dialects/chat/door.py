@@ -22,14 +22,18 @@ class _Part(Struct, gc=False):
 
 class _Function(Struct, gc=False):
     name: str
-    arguments: str | None = None
     description: str | None = None
     parameters: dict[str, Any] | None = None
 
 
+class _Called(Struct, gc=False):
+    name: str
+    arguments: str | None = None
+
+
 class _Call(Struct, gc=False):
     id: str
-    function: _Function | None = None
+    function: _Called | None = None
     custom: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
