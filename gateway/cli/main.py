@@ -30,7 +30,10 @@ def _parser() -> argparse.ArgumentParser:
         default=None,
         help="a scripted model; needs no key or network",
     )
-    commands.add_parser("serve", parents=[setup], help="run the gateway")
+    serve = commands.add_parser("serve", parents=[setup], help="run the gateway")
+    serve.add_argument(
+        "--reload", action="store_true", help="restart when tools, hooks or the config are saved"
+    )
     commands.add_parser("doctor", parents=[setup], help="check the set-up, and say what to fix")
 
     chat = commands.add_parser("chat", help="talk to a running gateway")
@@ -64,9 +67,10 @@ def main() -> int:
             from gateway.cli.doctor import doctor
 
             return doctor(_gateway_options(flags))
+        from gateway.cli.reload import serve_reloading
         from gateway.cli.serve import serve
 
-        serve(_gateway_options(flags))
+        (serve_reloading if flags.reload else serve)(_gateway_options(flags))
     except (ConfigError, StoreError) as error:
         print(f"gateway: {error}", file=sys.stderr)
         return 2

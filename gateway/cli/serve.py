@@ -26,7 +26,7 @@ from gateway.tools.sources import off_notes
 _WORKER_OPTIONS = "GATEWAY_WORKER_OPTIONS"
 
 
-def serve(options: dict[str, Any]) -> None:
+def serve(options: dict[str, Any], listener: socket.socket | None = None) -> None:
     app = _prepared(options)
     settings = app.settings
     app.gate.check_listening_on(settings.host)
@@ -34,7 +34,7 @@ def serve(options: dict[str, Any]) -> None:
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(app.start())
         try:
-            listener = listen(settings)
+            listener = listener or listen(settings)
             print(_banner(app, listener.getsockname()[1]), flush=True)
             if settings.workers == 1:
                 runner.run(uvicorn.Server(config).serve([listener]))
