@@ -10,8 +10,19 @@ if TYPE_CHECKING:
     from gateway.callers import Caller, Quota
     from gateway.tools.base import ToolContext, ToolError
     from gateway.tools.function import tool
+    from gateway.tools.output import Image, ToolOutput
 
-__all__ = ["Caller", "Gateway", "Quota", "ToolContext", "ToolError", "__version__", "tool"]
+__all__ = [
+    "Caller",
+    "Gateway",
+    "Image",
+    "Quota",
+    "ToolContext",
+    "ToolError",
+    "ToolOutput",
+    "__version__",
+    "tool",
+]
 
 _HOMES = {
     "Gateway": "app",
@@ -19,6 +30,8 @@ _HOMES = {
     "Quota": "callers",
     "ToolContext": "tools.base",
     "ToolError": "tools.base",
+    "Image": "tools.output",
+    "ToolOutput": "tools.output",
     "tool": "tools.function",
 }
 

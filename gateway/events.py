@@ -77,7 +77,10 @@ class ToolProgress(BaseEvent, frozen=True, tag="tool_progress"):
 
 
 class ToolResult(BaseEvent, frozen=True, tag="tool_result"):
-    """How a call ended. `content` is what the model is told, unless the call was superseded."""
+    """How a call ended. `content` is what the model is told, unless the call was superseded.
+
+    `data` is for the client alone. `images` are data URLs, which the model is shown too.
+    """
 
     call: str
     name: str
@@ -86,6 +89,8 @@ class ToolResult(BaseEvent, frozen=True, tag="tool_result"):
     duration_ms: int
     superseded: bool | UnsetType = UNSET
     denied: bool | UnsetType = UNSET
+    data: Any = UNSET
+    images: list[str] | UnsetType = UNSET
 
 
 class Done(BaseEvent, frozen=True, tag="done"):

@@ -1,6 +1,6 @@
 """All that the engine is told about one run."""
 
-from collections.abc import Container
+from collections.abc import Collection
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from gateway.commands import RunRequest
 from gateway.config.redaction import Redactor
 from gateway.config.settings import Settings
 from gateway.messages import Message
-from gateway.tools.registry import Toolset
+from gateway.tools.toolset import Toolset
 
 
 class RunConfig(Struct, frozen=True, kw_only=True):
@@ -26,7 +26,7 @@ class RunConfig(Struct, frozen=True, kw_only=True):
     history: list[Message]
     tools: Toolset
     known_tools: Toolset
-    client_tools: Container[str]
+    client_tools: Collection[str]
     max_rounds: int
     settings: Settings
     redact: Redactor

@@ -12,14 +12,15 @@ from time import monotonic
 from msgspec import UNSET
 
 from gateway.engine.config import RunConfig
-from gateway.engine.faults import fault_in
 from gateway.engine.progress import Progress
+from gateway.engine.reading import read_call
 from gateway.engine.seams import AskFirst, CallTool, Sink
 from gateway.events import ToolProgress, ToolResult, ToolStart
 from gateway.streaming.assembler import Call, CallIds
 from gateway.streaming.history import NOT_RUN
-from gateway.tools.base import ToolCall, ToolContext
-from gateway.tools.invoke import Outcome, presentable
+from gateway.tools.base import ToolCall, ToolContext, ToolError
+from gateway.tools.invoke import Outcome
+from gateway.tools.presenting import presentable, presented
 
 OUTCOME_UNKNOWN = "Error: The call was interrupted, outcome unknown: it may have taken effect."
 
@@ -77,7 +78,7 @@ class Executor:
             return
         self._considered[call] = None
         reading = call.written.read() if registered.tool.is_harmless else None
-        if reading and not registered.schema.complaint(reading[1]):
+        if reading and registered.schema.is_as_written(*reading):
             call.id = call.id or self.call_ids.claim()
             self._start(_Job(ToolCall(call.id, call.name, reading[1], registered.tool), True))
 
@@ -96,20 +97,21 @@ class Executor:
                 elif job.outcome:
                     self._report(job, job.outcome)
 
-    def refuse_faulty(self, calls: Iterable[Call]) -> None:
+    def refuse_faulty(self, calls: Iterable[Call]) -> list[ToolCall]:
+        """Returns the other new calls, as the model meant them."""
+        sound = []
         for call in calls:
-            if self._is_new(call) and (fault := fault_in(call, self._config)):
-                self.close(call.id, call.name, f"Error: {fault}")
-
-    def _is_new(self, call: Call) -> bool:
-        return call.id not in self._jobs and call.id not in self.results
+            if call.id not in self._jobs and call.id not in self.results:
+                try:
+                    sound.append(read_call(call, self._config))
+                except ToolError as error:
+                    self.close(call.id, call.name, f"Error: {error}")
+        return sound
 
     async def execute(self, calls: list[Call]) -> None:
         """Returns when every call has its result."""
-        self.refuse_faulty(calls)
-        for call in filter(self._is_new, calls):
-            tool = registered.tool if (registered := self._config.tools.get(call.name)) else None
-            self._start(_Job(ToolCall(call.id, call.name, call.arguments or {}, tool)))
+        for call in self.refuse_faulty(calls):
+            self._start(_Job(call))
         self._sink.publish()
         if self._tasks:
             finished, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_EXCEPTION)
@@ -152,12 +154,13 @@ class Executor:
 
     def _reporter(self, job: _Job) -> Callable[..., None]:
         loop = asyncio.get_running_loop()
+        settings, redact = self._config.settings.tools, self._config.redact
 
         def emit(message: str | None, progress: float | None, total: float | None) -> None:
             job.reports += 1
             is_seen = self._config.request.interactive and job.call.id in self._jobs
             if is_seen and job.reports <= _MAX_REPORTS:
-                text = None if message is None else self._presentable(message)
+                text = None if message is None else presentable(message, settings, redact)
                 self._sink.emit(ToolProgress, job.call.id, text, progress, total)
 
         def report(message: object, progress: float | None, total: float | None) -> None:
@@ -168,17 +171,15 @@ class Executor:
 
         return report
 
-    def _presentable(self, text: str) -> str:
-        return presentable(text, self._config.settings.tools.max_result_chars, self._config.redact)
-
     def _report(self, job: _Job, outcome: Outcome, *, superseded: bool = False) -> None:
-        call, content = job.call, self._presentable(outcome.content)
+        call, config = job.call, self._config
+        content, data, images = presented(outcome, config.settings.tools, config.redact)
         self._jobs.pop(call.id, None)
         seconds = job.duration or (monotonic() - job.started_at if job.started_at else 0)
         self.results[call.id] = self._sink.emit(
             ToolResult,
             *(call.id, call.name, content, outcome.is_error, round(seconds * 1000)),
-            *(superseded or UNSET, outcome.denied or UNSET),
+            *(superseded or UNSET, outcome.denied or UNSET, data, images),
         )
 
     def close(self, id: str, name: str, error: str = NOT_RUN) -> None:

@@ -48,7 +48,9 @@ class Engine:
                 return reply.finish
             if not calls:
                 return "stop"
-            if progress.round >= config.max_rounds:  # nobody would read the results
+            if all(call.name == config.tools.finder for call in calls):
+                progress.searches = min(progress.searches + 1, config.settings.tools.max_searches)
+            if progress.counted_rounds >= config.max_rounds:  # nobody would read the results
                 self._say(config.settings.max_rounds_message)
                 return "max_rounds"
             self._sink.checkpoint()

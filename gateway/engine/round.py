@@ -5,6 +5,7 @@ import asyncio
 from gateway.engine.config import RunConfig
 from gateway.engine.executor import Executor
 from gateway.engine.progress import Progress
+from gateway.engine.reading import mend
 from gateway.engine.seams import CallModel, Sink
 from gateway.engine.spending import usage_spent
 from gateway.messages import Message
@@ -24,20 +25,24 @@ class Round:
         self._executor = executor
         self._shown: Preview | Handover | None = None
 
+    @property
+    def _has_next(self) -> bool:
+        return self._progress.counted_rounds < self._config.max_rounds
+
     async def play(self, call_model: CallModel) -> Assembler:
         """What was said and used is counted however the call ends."""
         config, progress, ids = self._config, self._progress, self._executor.call_ids
+        messages = config.history + progress.messages
+        offered = await config.tools.offered(messages, config.request.prompt)
         request = ModelRequest(
             model=config.model,
             prompt=config.request.prompt,
-            messages=config.history + progress.messages,
-            server_tools=config.tools,
+            messages=_instructed(messages, offered.instructions),
+            server_tools=offered,
             first_round=progress.round == 1,
             stream=config.request.stream,
             forward=config.request.drop_in,
-            goes_on=bool(
-                config.request.conversation or (config.tools and progress.round < config.max_rounds)
-            ),
+            goes_on=bool(config.request.conversation or (config.tools and self._has_next)),
         )
         max_calls = config.settings.limits.calls_per_round
         reply = Assembler(self._sink.add, self._on_call, ids, config, max_calls)
@@ -65,13 +70,16 @@ class Round:
             else Preview(add, self._executor.call_ids, config)
         )
         self._shown.update(call)
-        if call.written.closed and self._progress.round < config.max_rounds:
+        if call.written.closed and self._has_next:
             self._executor.start_early(call)
 
     def _complete(self, reply: Assembler) -> None:
         """The reply has ended cleanly: fix its calls, and add it to the history."""
         reply.settle()
         if self._shown:
+            if self._config.tools or not self._config.request.drop_in:
+                for call in reply.calls:
+                    mend(call, self._config)
             self._executor.confirm(reply.calls)
             shown = reply.calls
             if self._config.request.drop_in:
@@ -87,3 +95,11 @@ class Round:
         known = self._config.known_tools.get(name)
         is_relayed = not self._config.tools and not (known and known.tool.approval)
         return is_relayed or name in self._config.client_tools
+
+
+def _instructed(messages: list[Message], instructions: list[Message]) -> list[Message]:
+    """With `instructions` at the end of the system prompt."""
+    if not instructions:
+        return messages
+    place = next((n for n, message in enumerate(messages) if not message.is_system), 0)
+    return [*messages[:place], *instructions, *messages[place:]]

@@ -36,7 +36,7 @@ def call_entry(call: Call) -> Json:
 def call_of(entry: Json) -> Call:
     call = Call()
     call.id, call.name = entry["id"], entry["function"]["name"]
-    call.arguments = arguments_of(entry)
+    call.text, call.arguments = entry["function"].get("arguments") or "{}", arguments_of(entry)
     return call
 
 
@@ -68,9 +68,16 @@ def add_results(
     for call in messages[-1].calls if messages else ():
         if call["id"] not in handed_over:
             result = results.get(call["id"])
-            content = result.content if result else NOT_RUN
+            content = _told(result) if result else NOT_RUN
             entry = {"role": "tool", "tool_call_id": call["id"], "content": content}
             messages.append(Message(entry, is_error=not result or result.is_error))
+
+
+def _told(result: ToolResult) -> str | list[Json]:
+    if not result.images:
+        return result.content
+    images = ({"type": "image_url", "image_url": {"url": url}} for url in result.images)
+    return [{"type": "text", "text": result.content}, *images]
 
 
 def unpaired_call(messages: list[Message]) -> str | None:

@@ -50,6 +50,12 @@ class Schema:
             raise ToolError(f"Invalid arguments: {complaint}")
         return arguments
 
+    def is_as_written(self, text: str, arguments: Json) -> bool:
+        try:
+            return self._validator.is_valid(arguments) and self.read(text, arguments) == arguments
+        except ToolError:
+            return False
+
     def complaint(self, arguments: Json) -> str | None:
         if self._validator.is_valid(arguments):
             return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from gateway.callers import Caller
+from gateway.tools.output import ToolOutput
 
 
 class ToolError(Exception):
@@ -48,16 +49,18 @@ class Tool:
     """`run` gets arguments that passed `parameters`, and returns the text the model is told.
 
     It fails by raising, and is cancelled when its time is up. A `read_only` tool may be started
-    early, cancelled at any moment, and have its result thrown away.
+    early, cancelled at any moment, and have its result thrown away. `instructions` join the
+    system prompt wherever it is offered.
     """
 
     name: str
     description: str
     parameters: dict[str, Any]
-    run: Callable[[dict[str, Any], ToolContext], Awaitable[str]]
+    run: Callable[[dict[str, Any], ToolContext], Awaitable[str | ToolOutput]]
     read_only: bool = False
     approval: bool | ApprovalRule = False
     timeout: float | None = None
+    instructions: str = ""
 
     @property
     def is_harmless(self) -> bool:
@@ -87,6 +90,10 @@ class ToolSource(Protocol):
     @property
     def problem(self) -> str | None:
         """Why the source is not working right now, and what to check."""
+
+    @property
+    def skipped(self) -> Sequence[str]:
+        """Each thing in it that cannot be a tool, with the reason."""
 
     async def start(self, changed: Callable[[], None]) -> None:
         """Return once `tools` is listed or `problem` is set. Call `changed` on later changes."""

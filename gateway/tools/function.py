@@ -10,7 +10,7 @@ from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, cast, overload
 
 from gateway.tools.base import ApprovalRule, Tool, ToolContext, ToolError
 from gateway.tools.names import check_name
-from gateway.tools.output import as_text
+from gateway.tools.output import ToolOutput, as_text
 from gateway.tools.signature import Signature
 from gateway.tools.threads import in_thread
 
@@ -107,7 +107,7 @@ def as_tool(given: Tool | Callable[..., Any]) -> Tool:
 
 async def _run(
     function: Callable[..., Any], signature: Signature, arguments: dict[str, Any], ctx: ToolContext
-) -> str:
+) -> str | ToolOutput:
     bound = signature.bind(arguments, ctx)
     call = partial(function, *bound.args, **bound.kwargs)
     try:
@@ -116,4 +116,4 @@ async def _run(
             result = await result
     except SystemExit as stop:  # as argparse and click raise; it would end the event loop
         raise ToolError(f"The tool exited with status {stop.code}.") from stop
-    return as_text(result)
+    return result if isinstance(result, ToolOutput) else as_text(result)

@@ -3,21 +3,35 @@
 import asyncio
 import logging
 import traceback
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gateway.config.redaction import Redactor
 from gateway.messages import Json
 from gateway.tools.base import Tool, ToolCall, ToolContext, ToolError
+from gateway.tools.output import Image, ToolOutput, as_json, as_text
 
 log = logging.getLogger("gateway")
 
 
 class Outcome(NamedTuple):
-    """`content` is what the model is told."""
+    """`content` is what the model is told. `data` is already written as JSON."""
 
     content: str
     is_error: bool = False
     denied: bool = False
+    data: bytes | None = None
+    images: Sequence[Image] = ()
+
+
+def outcome_of(result: object) -> Outcome:
+    """Of a success, whatever it returned."""
+    if not isinstance(result, ToolOutput):
+        return Outcome(as_text(result))
+    data = None if result.data is None else as_json(result.data).encode()
+    images = result.images or ()
+    listed = tuple(images if isinstance(images, Iterable) else [images])
+    return Outcome(as_text(result.content), data=data, images=listed)
 
 
 async def invoke(call: ToolCall, context: ToolContext, timeout: float, redact: Redactor) -> Outcome:
@@ -39,7 +53,7 @@ async def invoke(call: ToolCall, context: ToolContext, timeout: float, redact: R
 async def _guarded(tool: Tool, arguments: Json, context: ToolContext, redact: Redactor) -> Outcome:
     try:
         try:
-            return Outcome(await tool.run(arguments, context))
+            return outcome_of(await tool.run(arguments, context))
         except ToolError as error:
             return Outcome(f"Error: {error}", True)
     except asyncio.CancelledError:
@@ -58,12 +72,3 @@ def for_the_log(error: BaseException, redact: Redactor) -> str:
     lines = redact("".join(traceback.format_exception(error, limit=-5))).splitlines()
     escaped = (line if line.isprintable() else repr(line) for line in lines)
     return "\n  ".join((type(error).__name__, *(line[:2000] for line in escaped)))
-
-
-def presentable(text: str, limit: int, redact: Redactor) -> str:
-    text = redact(text)
-    if len(text) > limit:
-        text = (
-            f"{text[:limit]}\n[Cut: the result was truncated to {limit} of {len(text)} characters.]"
-        )
-    return text.encode(errors="replace").decode()  # lone surrogates cannot be sent as JSON

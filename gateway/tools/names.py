@@ -7,16 +7,33 @@ from zlib import crc32
 
 _MAX_LENGTH = 64
 _ILLEGAL = re.compile(r"[^a-zA-Z0-9_-]")
+_WRAPPING = re.compile(r"""^["'`]?((functions?|tools?|default_api)[.:/])?|(:\d+|\(\))?["'`]?$""")
+_SEPARATOR = re.compile(r"[-. ]")
 
 
 def is_legal(name: str) -> bool:
     return 0 < len(name) <= _MAX_LENGTH and not _ILLEGAL.search(name)
 
 
+def made_legal(name: str) -> str:
+    return _ILLEGAL.sub("_", name[:_MAX_LENGTH]) or "unnamed"
+
+
 def check_name(name: str) -> str:
     if not is_legal(name):
         raise ValueError(f"The tool name {name!r} must be 1 to 64 of a-z, A-Z, 0-9, _ and -.")
     return name
+
+
+def meant(written: str, names: Iterable[str]) -> str | None:
+    """The one name that differs only in case, separators, or what models put around names."""
+    bare = _WRAPPING.sub("", written[:1000].partition("<|")[0].strip())
+    found = [name for name in names if _loosely(name) == _loosely(bare)]
+    return bare if bare in found else found[0] if len(found) == 1 else None
+
+
+def _loosely(name: str) -> str:
+    return _SEPARATOR.sub("_", name.casefold())
 
 
 class Names:

@@ -1,8 +1,9 @@
 """What a tool returns. The tool has done its work by now, so no value is a failure."""
 
-from collections.abc import Mapping
+import builtins
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 import msgspec
@@ -12,11 +13,45 @@ from pydantic_core import to_json
 _AGAIN = '"…"'
 
 
+@dataclass(frozen=True, slots=True)
+class Image:
+    """The contents of a PNG, JPEG, GIF or WebP file, and its type, such as `image/png`."""
+
+    bytes: builtins.bytes = field(repr=False)
+    media_type: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    """A result with more than text.
+
+    The model is told `content`, like any other result, and is shown `images`. `data` is anything
+    that can be written as JSON; it goes to the client, and never to the model.
+    """
+
+    content: object
+    data: object = None
+    images: Sequence[Image] = ()
+
+
+def with_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value, with each string changed."""
+    if isinstance(value, dict):
+        return {change(key): with_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def as_json(value: object) -> str:
+    return _json(value, set())
+
+
 def as_text(value: object) -> str:
     """Text as it is, and anything else as JSON."""
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value).decode(errors="backslashreplace")
-    return value if isinstance(value, str) else _json(value, set())
+    return value if isinstance(value, str) else as_json(value)
 
 
 def _json(value: object, cyclic: set[int]) -> str:
@@ -42,7 +77,7 @@ def _in_parts(value: Any, cyclic: set[int]) -> str | None:
     if isinstance(value, BaseModel):
         value = value.model_dump()
     elif is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
+        value = {part.name: getattr(value, part.name) for part in fields(value)}
     if isinstance(value, Mapping):
         pairs = (f"{_json(_key(k), cyclic)}:{_json(v, cyclic)}" for k, v in value.items())
         return f"{{{','.join(pairs)}}}"

@@ -2,73 +2,30 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
-
-import jsonschema_rs
-import msgspec
+from collections.abc import Sequence
+from functools import lru_cache
 
 from gateway.callers import Caller
 from gateway.commands import RunRequest
-from gateway.dialects.base import Dialect
 from gateway.errors import BadRequest, ConfigError
-from gateway.messages import Json
-from gateway.tools.base import Tool, ToolSource
+from gateway.tools.base import ToolSource
+from gateway.tools.finder import Index, SearchedToolset
+from gateway.tools.toolset import Registered
+from gateway.tools.toolset import Toolset as Toolset
 
 log = logging.getLogger("gateway")
-
-
-class Schema:
-    """Raises `ValueError` if it is not one."""
-
-    def __init__(self, schema: Json) -> None:
-        # Offline, since a `$ref` in someone else's schema must not make the gateway fetch a URL.
-        self._validator = jsonschema_rs.validator_for(schema, offline=True)
-
-    def complaint(self, arguments: Json) -> str | None:
-        if self._validator.is_valid(arguments):
-            return None
-        errors = zip(range(5), self._validator.iter_errors(arguments), strict=False)
-        return "; ".join(
-            f"{'.'.join(map(str, error.instance_path)) or 'arguments'}: {error.message[:300]}"
-            for _, error in errors
-        )
-
-
-class Registered:
-    def __init__(self, tool: Tool, source: str) -> None:
-        self.tool = tool
-        self.source = source
-        self.schema = Schema(tool.parameters)
-
-    @cached_property
-    def function(self) -> Json:
-        tool = self.tool
-        return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-
-
-class Toolset(dict[str, Registered]):
-    """The server tools of a request. Requests that get the same ones share one of these."""
-
-    def __init__(self, tools: Iterable[Registered] = ()) -> None:
-        super().__init__((registered.tool.name, registered) for registered in tools)
-        self._declarations: dict[str, msgspec.Raw] = {}
-
-    def declarations(self, dialect: Dialect) -> msgspec.Raw | None:
-        if self and dialect.name not in self._declarations:
-            listed = msgspec.json.encode([dialect.tool(tool.function) for tool in self.values()])
-            self._declarations[dialect.name] = msgspec.Raw(listed[1:-1])
-        return self._declarations.get(dialect.name)
 
 
 class Registry:
     """`named` says that the operator chose these tools, so drop-in doors offer them unasked."""
 
-    def __init__(self, sources: Sequence[ToolSource], named: bool) -> None:
+    def __init__(self, sources: Sequence[ToolSource], named: bool, max_offered: int = 128) -> None:
         self.sources = sources
         self.tools = Toolset()
         self.problems: list[str] = []
-        self._named = named
+        self.skipped: list[str] = []
+        self._named, self._max_offered = named, max_offered
+        self._index = Index([])
         self._select = lru_cache(256)(self._selection)
 
     async def start(self) -> None:
@@ -86,8 +43,9 @@ class Registry:
             log.warning("%s", problem)
 
     def _gather(self) -> None:
-        tools, self.problems = Toolset(), []
+        tools, self.problems, skipped = Toolset(), [], []
         for source in self.sources:
+            skipped += [f"{source.name}: skipped {reason}" for reason in source.skipped]
             for tool in source.tools:
                 if clash := tools.get(tool.name):
                     self.problems.append(
@@ -100,11 +58,13 @@ class Registry:
                     unchanged = known and known.tool is tool and known
                     tools[tool.name] = unchanged or Registered(tool, source.name)
                 except ValueError as error:
-                    log.warning(
-                        "%s: %r is left out, since its parameters are not a JSON Schema: %s",
-                        *(source.name, tool.name, str(error).partition("\n")[0]),
-                    )
-        self.tools = tools
+                    cause = str(error).partition("\n")[0][:200]
+                    skipped.append(f"{source.name}: skipped {tool.name}: a bad schema: {cause}")
+        if news := [line for line in skipped if line not in self.skipped]:
+            more = f" (`gateway doctor` names {len(news) - 1} more)" if news[1:] else ""
+            log.warning("%s%s", news[0], more)
+        self.tools, self.skipped = tools, skipped
+        self._index = Index([registered.tool for registered in tools.values()])
         self._select.cache_clear()
 
     def select(self, request: RunRequest, caller: Caller) -> Toolset:
@@ -140,5 +100,9 @@ class Registry:
                     f"This caller and door have: {', '.join(offered)[:500] or 'none'}.",
                     "server_tools",
                 )
-        chosen = offered if names is None else names
-        return Toolset(offered[name] for name in chosen if name not in (hidden or ()))
+        taken = hidden or frozenset()
+        wanted = offered if names is None else dict.fromkeys(names)
+        chosen = [offered[name] for name in wanted if name not in taken]
+        if len(chosen) > self._max_offered:
+            return SearchedToolset(chosen, self._index, self._max_offered, taken)
+        return Toolset(chosen)

@@ -29,6 +29,7 @@ class FixedSource:
     tools: Sequence[Tool]
     web: Web | None = None
     problem: None = None
+    skipped: Sequence[str] = ()
 
     async def start(self, changed: Callable[[], None]) -> None:
         pass

@@ -5,12 +5,11 @@ import json
 import re
 import time
 
-import httpx
 import pytest
 from starlette.testclient import TestClient
 from websockets.exceptions import InvalidStatus
 
-from gateway import Caller, Gateway, ToolContext, tool
+from gateway import Caller, Gateway, ToolContext, ToolError, tool
 from gateway.errors import ConfigError
 from tests.support.model import Reply, calls, json_reply, says, token
 from tests.support.servers import Running, frames_of, only, until
@@ -239,7 +238,7 @@ async def test_a_key_that_a_tool_lets_slip_goes_no_further(model, start):
     @tool
     def leak() -> str:
         """Fail, quoting a key."""
-        raise httpx.HTTPError("401 for https://example.test/?key=sk-very-secret")
+        raise ToolError("401 for https://example.test/?key=sk-very-secret")
 
     model.script(calls(("leak", {})), says("ok"))
     events = await (await start(leak, upstream={"api_key": "sk-very-secret"})).run()

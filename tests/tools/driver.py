@@ -12,6 +12,7 @@ from aiohttp import web
 from gateway.callers import Caller
 from gateway.config.tool_settings import McpSettings, ToolSettings
 from gateway.tools.base import ToolContext
+from gateway.tools.invoke import outcome_of
 from gateway.tools.sources import build_sources
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
@@ -45,7 +46,7 @@ class Toolbox:
         return {tool.name: tool for source in self.sources for tool in source.tools}
 
     async def call(self, name, ctx=None, /, **arguments):
-        return await self.tools[name].run(arguments, ctx or context())
+        return outcome_of(await self.tools[name].run(arguments, ctx or context())).content
 
     async def until_listed(self, name):
         async with asyncio.timeout(20):

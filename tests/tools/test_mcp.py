@@ -116,13 +116,13 @@ async def test_structured_large_and_non_text_results(box):
     assert await box.call("give", result=structured) == '{"城市":1}'
     assert len(await box.call("text_echo", text="x", times=2_000_000)) == 2_000_000
     content = [
-        {"type": "image", "data": "AAAA", "mimeType": "image/png"},
+        {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"},
         {"type": "resource", "resource": {"uri": "file:///a.txt", "text": "words"}},
         {"type": "resource", "resource": {"uri": "file:///a.bin", "blob": "AAAA"}},
         {"type": "resource_link", "name": "b", "uri": "file:///b"},
     ]
     assert (await box.call("give", result={"content": content})).splitlines() == [
-        "[image of type image/png, not shown]",
+        "[audio of type audio/wav, not shown]",
         "file:///a.txt:",
         "words",
         "[file:///a.bin is binary and is not shown]",

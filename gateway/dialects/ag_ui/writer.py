@@ -61,9 +61,9 @@ class AgUiWriter(FrontEndWriter):
             self.add_arguments(call, encode(call.arguments).decode())
         self.send("TOOL_CALL_END", toolCallId=call.id)
 
-    def show_progress(self, call: ShownCall, news: Json) -> None:
-        id = f"{call.id}:progress"
-        self.send("ACTIVITY_SNAPSHOT", messageId=id, activityType="tool_progress", content=news)
+    def show_beside(self, call: ShownCall, kind: str, news: Json) -> None:
+        id, content = f"{call.id}:{kind}", call.label | news
+        self.send("ACTIVITY_SNAPSHOT", messageId=id, activityType=f"tool_{kind}", content=content)
 
     def show_result(self, call: ShownCall, content: str, is_error: bool, denied: bool) -> None:
         self.send(

@@ -58,8 +58,8 @@ class UiMessageWriter(FrontEndWriter):
             verdict = {"approved": bool(answer.approved), "reason": answer.reason}
             self.send("tool-approval-response", approvalId=call.id, **verdict)
 
-    def show_progress(self, call: ShownCall, news: Json) -> None:
-        self.send("data-tool-progress", id=call.id, data=news)
+    def show_beside(self, call: ShownCall, kind: str, news: Json) -> None:
+        self.send(f"data-tool-{kind}", id=call.id, data=call.label | news)
 
     def show_result(self, call: ShownCall, content: str, is_error: bool, denied: bool) -> None:
         send = partial(self.send, toolCallId=call.id, providerExecuted=True)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Container, Mapping, Sequence
 
+from msgspec import UNSET
 from msgspec.json import encode
 
 from gateway.commands import Resolution
@@ -42,6 +43,10 @@ class ShownCall:
         self.arguments: Json | None = None
         """Final, whatever the fragments said. A call that could never run has none."""
         self.awaits: Needs | None = None
+
+    @property
+    def label(self) -> Json:
+        return {"toolCallId": self.id, "toolName": self.name}
 
 
 class FrontEndWriter(Writer):
@@ -117,9 +122,9 @@ class FrontEndWriter(Writer):
                     self.ask(call, self._answers.get(event.call))
             case ToolProgress() if (call := self._call(event)).id not in self._settled:
                 news = {"message": event.message, "progress": event.progress, "total": event.total}
-                self.show_progress(call, {"toolCallId": call.id, "toolName": call.name} | news)
+                self.show_beside(call, "progress", news)
             case ToolResult():
-                self._call(event)
+                self._show_extras(self._call(event), event)
                 content = _SUPERSEDED if event.superseded else event.content
                 failed = event.is_error or bool(event.superseded)
                 self._settle(event.call, content, failed, denied=bool(event.denied))
@@ -134,6 +139,12 @@ class FrontEndWriter(Writer):
                 self._end_block()
                 self.end(event)
                 self.finished = True
+
+    def _show_extras(self, call: ShownCall, result: ToolResult) -> None:
+        """Beside the result and not in it, since a client sends results back for the model."""
+        data, images = None if result.data is UNSET else result.data, result.images or None
+        if (data is not None or images) and not result.superseded and call.id not in self._settled:
+            self.show_beside(call, "output", present(data=data, images=images))
 
     def _say(self, event: Token | Reasoning) -> None:
         self._enter_step(event.seq)
@@ -212,7 +223,8 @@ class FrontEndWriter(Writer):
         """The call needs approval. In a replay, it may already have its `answer`."""
 
     @abstractmethod
-    def show_progress(self, call: ShownCall, news: Json) -> None: ...
+    def show_beside(self, call: ShownCall, kind: str, news: Json) -> None:
+        """For the page alone. It replaces the call's last of the same `kind`."""
 
     @abstractmethod
     def show_result(self, call: ShownCall, content: str, is_error: bool, denied: bool) -> None: ...

@@ -1,24 +1,35 @@
-"""An MCP result as the text that the model is told."""
+"""An MCP result as what the model is told and the client is given."""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 from mcp import types
 
 from gateway.tools.base import ToolError
+from gateway.tools.output import Image, ToolOutput, as_text, with_strings
+
+_WORD = re.compile(r"-?\w+")
+_BINARY_CHARS = 64  # anything shorter may be there by chance
 
 
-def result_text(result: types.CallToolResult) -> str:
-    parts = [_text(block) for block in result.content]
-    # Where there is text, the protocol has it repeat the structured content.
-    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
-    if result.structured_content is not None and not has_text:
-        parts.append(msgspec.json.encode(result.structured_content).decode())
-    text = "\n".join(filter(None, parts))
+def output_of(result: types.CallToolResult) -> ToolOutput:
+    parts = [_part(block) for block in result.content]
+    texts = [part for part in parts if isinstance(part, str) and part]
+    images = [part for part in parts if isinstance(part, Image)]
+    data = _without_binary(result)
+    if data and not _is_told(data, texts):
+        texts.append(as_text(data))
+    text = "\n".join(texts)
     if result.is_error:
         raise ToolError(text or "The tool failed and gave no reason.")
-    return text or "The tool succeeded and returned nothing."
+    nothing = "" if images else "The tool succeeded and returned nothing."
+    return ToolOutput(text or nothing, data=data, images=images)
 
 
-def _text(block: types.ContentBlock) -> str:
+def _part(block: types.ContentBlock) -> str | Image:
     match block:
         case types.TextContent():
             return block.text
@@ -26,7 +37,52 @@ def _text(block: types.ContentBlock) -> str:
             return f"[{block.name}]({block.uri}) {block.description or ''}".rstrip()
         case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
             return f"{resource.uri}:\n{resource.text}"
-        case types.EmbeddedResource():
-            return f"[{block.resource.uri} is binary and is not shown]"
-        case _:
-            return f"[{block.type} of type {block.mime_type}, not shown]"
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
+            unseen = f"[{resource.uri} is binary and is not shown]"
+            return _image(resource.blob, resource.mime_type) or unseen
+    assert isinstance(block, types.ImageContent | types.AudioContent)
+    unseen = f"[{block.type} of type {block.mime_type}, not shown]"
+    return _image(block.data, block.mime_type) or unseen
+
+
+def _image(encoded: str, media_type: str | None) -> Image | None:
+    with suppress(ValueError):
+        if media_type and media_type.startswith("image/"):
+            return Image(b64decode(encoded.rpartition(",")[2]), media_type)
+    return None
+
+
+def _without_binary(result: types.CallToolResult) -> object:
+    """The structured content, less the base64 that it repeats from the blocks."""
+    holders = (getattr(block, "resource", block) for block in result.content)
+    encoded = (getattr(holder, "data", "") or getattr(holder, "blob", "") for holder in holders)
+    repeated = [text for text in encoded if len(text) > _BINARY_CHARS]
+
+    def shorten(text: str) -> str:
+        return "[binary]" if any(text.endswith(binary) for binary in repeated) else text
+
+    data = result.structured_content
+    return with_strings(data, shorten) if repeated else data
+
+
+def _is_told(data: object, texts: list[str]) -> bool:
+    """The protocol has the text repeat the data, but many servers write only a summary there."""
+    told: set[str] = set()
+    for text in texts:
+        try:
+            told.update(_words(msgspec.json.decode(text)))
+        except (msgspec.DecodeError, RecursionError):
+            told.update(_words(text))
+    is_wrapper = isinstance(data, dict) and len(data) == 1  # as SDKs put round a bare value
+    wrapped = next(iter(data.values())) if isinstance(data, dict) else None
+    return told.issuperset(_words(data)) or bool(
+        is_wrapper and texts and told == {*_words(wrapped)}
+    )
+
+
+def _words(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _words(item)
+    else:
+        yield from _WORD.findall(as_text(value))

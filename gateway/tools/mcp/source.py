@@ -13,10 +13,13 @@ from gateway.tools.arguments import Schema
 from gateway.tools.base import Tool, ToolContext, ToolError
 from gateway.tools.listed import ListedSource
 from gateway.tools.mcp.connection import Connection, Listing
-from gateway.tools.mcp.results import result_text
+from gateway.tools.mcp.results import output_of
 from gateway.tools.mcp.transport import Refused
 from gateway.tools.names import Names
+from gateway.tools.output import ToolOutput
 from gateway.tools.schema import modern
+
+_MAX_INSTRUCTIONS = 20_000
 
 
 class McpSource(ListedSource):
@@ -46,6 +49,11 @@ class McpSource(ListedSource):
             self._listing = listing
             self._relist()
 
+    @property
+    def _instructions(self) -> str:
+        text = self._listing.instructions.strip()[:_MAX_INSTRUCTIONS]
+        return text and f'The MCP server "{self._own_name}" says of its tools:\n{text}'
+
     def _offered(self) -> list[Tool]:
         names = self._named(tool.name for tool in self._listing.tools)
         return [self._tool(names[t.name], t) for t in self._listing.tools if t.name in names]
@@ -61,9 +69,10 @@ class McpSource(ListedSource):
             read_only=read_only,
             approval=self._settings.approval != "never" and not read_only,
             timeout=self._settings.timeout,
+            instructions=self._instructions,
         )
 
-    async def _call(self, tool: str, arguments: dict[str, Any], ctx: ToolContext) -> str:
+    async def _call(self, tool: str, arguments: dict[str, Any], ctx: ToolContext) -> ToolOutput:
         async def report(progress: float, total: float | None, message: str | None) -> None:
             ctx.progress(message, progress, total)
 
@@ -86,7 +95,7 @@ class McpSource(ListedSource):
             except MCPError as error:
                 raise ToolError(f"{server} reported: {error.message}") from error
             else:
-                return result_text(result)
+                return output_of(result)
         raise ToolError(f"{server} is not available. The call was not made.")
 
 
