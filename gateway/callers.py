@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.json import encode
 from msgspec.structs import force_setattr
 
 Positive = Annotated[int, Meta(gt=0)]
@@ -25,7 +26,8 @@ class Caller(Struct, frozen=True):
 
     Only a `trusted` caller may send system or tool messages. `parent` is the key that minted an
     end user's token, or a user's team. Every ancestor can act on the caller's runs, and its rights
-    and its quota hold for the caller too.
+    and its quota hold for the caller too. `data` is the app's own JSON, for tools and hooks. It is
+    stored with each run, and shown to neither the model nor a client.
     """
 
     id: str
@@ -35,8 +37,15 @@ class Caller(Struct, frozen=True):
     trusted: bool = True
     quota: Quota | None = None
     parent: "Caller | None" = None
+    data: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
+        if self.data != {}:
+            try:
+                if not encode(self.data).startswith(b"{"):
+                    raise TypeError(f"it is a {type(self.data).__name__}")
+            except TypeError as error:
+                raise TypeError(f"A caller's `data` must be a JSON object: {error}") from None
         if parent := self.parent:
             force_setattr(self, "approve", self.approve and parent.approve)
             force_setattr(self, "trusted", self.trusted and parent.trusted)
@@ -60,6 +69,10 @@ class Caller(Struct, frozen=True):
 
     def owns(self, account: str) -> bool:
         return account == self.account or account.startswith(self.account + "/")
+
+
+LOCAL = Caller("local")
+"""Whoever uses a gateway that has no keys, and the app itself unless it names another."""
 
 
 def _matches(name: str, patterns: Sequence[str] | None) -> bool:

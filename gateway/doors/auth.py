@@ -10,11 +10,12 @@ from functools import lru_cache, partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.json import encode
 from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import HTTPConnection
 
-from gateway.callers import Caller
+from gateway.callers import LOCAL, Caller
 from gateway.commands import Name
 from gateway.config.headers import fits_header
 from gateway.config.settings import DAY, Settings
@@ -26,7 +27,7 @@ from gateway.store.base import Store
 Authenticator = Callable[[HTTPConnection], Awaitable[Caller | str | None] | Caller | str | None]
 
 _TOKEN_PREFIX = "gwt_"
-_LOCAL = Caller("local")
+_DATA_BYTES = 16 * 1024
 
 
 class TokenRequest(Struct, forbid_unknown_fields=True):
@@ -38,6 +39,11 @@ class TokenRequest(Struct, forbid_unknown_fields=True):
     tools: list[str] | None = None
     approve: bool = False
     trusted: bool = False
+    data: Json = {}
+
+    def __post_init__(self) -> None:
+        if len(encode(self.data)) > _DATA_BYTES:
+            raise ValueError(f"`data` is larger than {_DATA_BYTES} bytes")
 
 
 class Gate:
@@ -87,7 +93,7 @@ class Gate:
         if token.startswith(_TOKEN_PREFIX):
             return await self._holder_of(token)
         if self.is_open:
-            return _LOCAL
+            return LOCAL
         if self._authenticate and (caller := await self._ask_the_app(connection)):
             return caller
         message = "Send a valid key as `Authorization: Bearer …`, or a minted token as `?token=`."
@@ -124,7 +130,7 @@ class Gate:
         key = self._settings.keys.get(minter.id) if self._named.get(minter.id) is minter else None
         token, expires_at = _TOKEN_PREFIX + secrets.token_urlsafe(32), time.time() + wish.expires_in
         caller = Caller(
-            wish.user, wish.models, wish.tools, wish.approve, wish.trusted, None, minter
+            wish.user, wish.models, wish.tools, wish.approve, wish.trusted, None, minter, wish.data
         )
         grant = tokens.Grant(caller, expires_at, _digest(token + key.key) if key else None)
         await self._store.commit([tokens.saving(_digest(token), grant, wish.expires_in)])
@@ -138,7 +144,7 @@ class Gate:
                 approve = grant.caller.approve and key.approve
                 parent = self._named[minter.id]
                 return replace(grant.caller, approve=approve, quota=key.user_quota, parent=parent)
-            if grant.seal is None and (self.is_open if minter == _LOCAL else self._authenticate):
+            if grant.seal is None and (self.is_open if minter == LOCAL else self._authenticate):
                 return grant.caller
         raise GatewayError(401, "invalid_api_key", "The token has expired or was revoked.")
 
