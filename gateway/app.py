@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self
@@ -17,8 +18,9 @@ from gateway.errors import ConfigError, StoreError
 from gateway.observe.monitor import Monitor
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
-from gateway.store import make_store, store_name
+from gateway.store import make_store, store_name, with_store
 from gateway.store.base import Store
+from gateway.store.default_file import app_of
 from gateway.store.plan import new_node_id
 from gateway.store.writer import StoreWriter
 from gateway.tools.base import Tool
@@ -45,6 +47,7 @@ class Gateway:
         **settings: Any,
     ) -> None:
         self.settings = load_settings(config, settings | {"tools": tool_settings or {}})
+        self.settings = with_store(self.settings, app_of(sys._getframe(1), config))
         self._transport = None
         if self.settings.demo:
             from gateway import demo

@@ -24,7 +24,8 @@ from gateway.doors.auth import Gate
 from gateway.errors import ConfigError, GatewayError, UpstreamError
 from gateway.messages import Message, Prompt
 from gateway.observe.tracing import find_tracing
-from gateway.store import make_store, store_name
+from gateway.store import make_store, store_name, with_store
+from gateway.store.default_file import app_of
 from gateway.store.plan import new_node_id
 from gateway.store.sqlite import SqliteStore
 from gateway.store.writer import StoreWriter
@@ -51,6 +52,7 @@ def doctor(options: dict[str, Any]) -> int:
     file, tools = overrides.pop("config", None), overrides.pop("tool_settings", {})
     try:
         settings = load_settings(file, overrides | {"tools": tools})
+        settings = with_store(settings, app_of(None, file), inherit=False)
     except ConfigError as error:
         findings = [Finding("FAULT", "config", str(error))]
     else:

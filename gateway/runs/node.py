@@ -48,7 +48,8 @@ class Node:
         settings = self._services.settings
         self.draining = self.drained = False
         if settings.workers == 1:  # the workers' parent starts too, but only to check the set-up
-            await self._reap()
+            with suppress(StoreError):  # it must start on a full store, so that room can be made
+                await self._reap()
         lease = settings.runs.lease
         self._chores = [
             asyncio.create_task(self._every(pause, chore))

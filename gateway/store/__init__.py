@@ -2,29 +2,31 @@
 
 from pathlib import Path
 
-import platformdirs
+from msgspec.structs import replace
 
 from gateway.config.redaction import public_url
 from gateway.config.settings import Settings
 from gateway.errors import ConfigError
 from gateway.store.base import Store
+from gateway.store.default_file import file_for
 from gateway.store.sqlite import SqliteStore
 
 
-def _location(settings: Settings) -> str:
+def with_store(settings: Settings, app: Path, *, inherit: bool = True) -> Settings:
+    """With `store` filled in, if it was left to the default."""
     if settings.store or settings.demo:
-        return settings.store or "memory"
-    return str(platformdirs.user_state_path("streaming-tool-gateway") / "gateway.db")
+        return replace(settings, store=settings.store or "memory")
+    return replace(settings, store=str(file_for(app, inherit=inherit)))
 
 
 def store_name(settings: Settings) -> str:
     """Fit to be shown: a path, `memory`, or a URL without its password."""
-    location = _location(settings)
+    location = settings.store or "memory"
     return public_url(location) if settings.uses_redis else location
 
 
 def make_store(settings: Settings) -> Store:
-    location = _location(settings)
+    location = settings.store or "memory"
     if settings.uses_redis:
         try:
             from gateway.store.redis import RedisStore

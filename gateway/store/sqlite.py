@@ -5,106 +5,86 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from gateway.errors import ConfigError, StoreError
+from gateway.store import sqlite_tables as tables
 from gateway.store.base import (
     FORMAT,
-    UPGRADE,
-    Add,
-    Append,
-    Below,
     Change,
     Delete,
     Entry,
-    Equals,
-    Expire,
-    Fewer,
     Guard,
-    Index,
     Place,
-    Set,
-    Unappend,
-    Unindex,
-    Unset,
-    Write,
     check_format,
+    only_removes,
 )
 from gateway.store.presence import Presence
+from gateway.store.sqlite_disk import PRAGMAS, Disk, empty_log, wipe_free_pages
 
 T = TypeVar("T")
 
-_APPLICATION_ID = 0x53544757
-_PRAGMAS = """
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-PRAGMA temp_store = MEMORY;
-PRAGMA journal_size_limit = 16777216;
-PRAGMA secure_delete = ON;
-"""
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS fields (key TEXT, field TEXT, value BLOB, PRIMARY KEY (key, field));
-CREATE TABLE IF NOT EXISTS entries (key TEXT, seq INTEGER, data BLOB, PRIMARY KEY (key, seq));
-CREATE TABLE IF NOT EXISTS expiries (key TEXT PRIMARY KEY, at REAL) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS expiries_at ON expiries (at);
-CREATE TABLE IF NOT EXISTS members (
-    key TEXT, member TEXT, at INTEGER, ends REAL, PRIMARY KEY (key, member)
-) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS members_at ON members (key, at, member);
-CREATE INDEX IF NOT EXISTS members_ends ON members (ends) WHERE ends IS NOT NULL;
-INSERT OR IGNORE INTO fields SELECT '{UPGRADE}', 'from', CAST(user_version AS BLOB)
-    FROM pragma_user_version WHERE user_version BETWEEN 1 AND {FORMAT - 1};
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
-_DUE = "SELECT key FROM expiries WHERE at <= ? ORDER BY at LIMIT 20000"
-_SET = (
-    "INSERT INTO fields VALUES (?1, ?2, ?3)"
-    " ON CONFLICT (key, field) DO UPDATE SET value = ?3 WHERE value != ?3"
-)
-_DUE_MEMBERS = "SELECT key, member FROM members WHERE ends <= ? LIMIT 20000"
-_TABLES = ("fields", "entries", "members", "expiries")
+_TIDY_SECONDS = 2
+"""How often the log is emptied. Each gateway does it, since the one that deleted may have died."""
+_EXPIRY_SECONDS = 0.25
+"""Of each beat, at most."""
+
+
+def _connect(location: str) -> sqlite3.Connection:
+    return sqlite3.connect(location, isolation_level=None, check_same_thread=False)
 
 
 class SqliteStore:
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._thread = ThreadPoolExecutor(1, "gateway-store")
+        self._disk = path and Disk(path)
         self._presence = Presence(path and path.with_name(path.name + "-nodes"))
-        self._db: sqlite3.Connection
+        self._memory = None if path else _connect(":memory:")  # it outlasts `close`
+        self._tidy_at = 0.0
 
     async def open(self, node: str) -> None:
+        self._thread = ThreadPoolExecutor(1, "gateway-store")
         try:
             await self._in_thread(self._open, node)
         except StoreError as error:
             raise ConfigError(f"Cannot use the store {self._path}: {error.cause}") from None
 
     def _open(self, node: str) -> None:
-        if self._path:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._path and self._disk:
+            for folder in reversed(self._path.parents):
+                if not folder.exists():
+                    folder.mkdir(mode=0o700, exist_ok=True)
             if not self._path.exists():
                 self._path.touch(mode=0o600)  # its journal files take the same mode
-        db = self._db = sqlite3.connect(self._path or ":memory:", isolation_level=None)
-        application, version, tables = db.execute(
+            self._disk.release_if_full()
+        db = self._db = self._memory or _connect(str(self._path))
+        application, version, has_tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        if tables and application != _APPLICATION_ID:
+        if has_tables and application != tables.APPLICATION_ID:
             raise sqlite3.DatabaseError("it is another program's database")
         check_format(version)
         # Of two that switch a new file to WAL together, SQLite fails one instead of making it wait.
         with self._presence.alone():
-            db.executescript(_PRAGMAS)
+            db.executescript(PRAGMAS)
             if version < FORMAT:
-                db.executescript(_SCHEMA)
+                db.executescript(tables.SCHEMA)
+            if self._disk:
+                self._disk.limit_growth(db)
         self._presence.join(node)
 
     async def close(self) -> None:
-        await self._in_thread(self._db.close)
-        await self._in_thread(self._presence.leave)
+        await self._in_thread(self._close)
+
+    def _close(self) -> None:
+        if self._disk:
+            with suppress(sqlite3.Error):
+                self._disk.tidy(self._db)
+            self._db.close()
+        self._presence.leave()
 
     async def commit(self, changes: Sequence[Change]) -> list[Guard | None]:
         return await self._in_thread(self._commit, changes)
@@ -157,75 +137,56 @@ class SqliteStore:
             raise StoreError(error, unsure=unsure) from None
 
     def _beat(self) -> set[str]:
-        now = (time.time(),)
-        if self._db.execute(_DUE, now).fetchone():
-            with self._db as db:
-                db.execute("BEGIN IMMEDIATE")
-                for table in _TABLES:
-                    db.execute(f"DELETE FROM {table} WHERE key IN ({_DUE})", now)
-        if self._db.execute(_DUE_MEMBERS, now).fetchone():
-            self._db.execute(f"DELETE FROM members WHERE (key, member) IN ({_DUE_MEMBERS})", now)
+        db, now = self._db, time.monotonic()
+        with suppress(sqlite3.OperationalError):  # commits report it; the list must still be had
+            while tables.any_expired(db) and time.monotonic() < now + _EXPIRY_SECONDS:
+                self._remove(lambda: tables.remove_some_expired(db))
+            if self._disk and now >= self._tidy_at:
+                self._tidy_at = now + _TIDY_SECONDS
+                self._disk.tidy(db)
         return self._presence.live_nodes()
 
     def _commit(self, changes: Sequence[Change]) -> list[Guard | None]:
-        db = self._db
+        db, disk = self._db, self._disk
+        write = self._remove if (removes := only_removes(changes)) else self._transact
+        if disk and removes:
+            disk.has_deleted |= any(type(w) is Delete for c in changes for w in c.writes)
+        elif disk and disk.is_full:
+            disk.limit_growth(db)
+            if disk.is_full:
+                raise StoreError("database or disk is full")
         if sync := any(change.sync for change in changes):
             db.execute("PRAGMA synchronous = FULL")
         try:
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                return [self._apply(change) for change in changes]
+            return write(lambda: [tables.apply(db, change) for change in changes])
         finally:
             if sync:
                 db.execute("PRAGMA synchronous = NORMAL")
 
-    def _apply(self, change: Change) -> Guard | None:
-        for guard in change.guards:
-            if not self._holds(guard):
-                return guard
-        for write in change.writes:
-            self._write(write)
-        return None
+    def _transact(self, work: Callable[[], T], *, again: bool = True) -> T:
+        try:
+            with self._db as db:
+                db.execute("BEGIN IMMEDIATE")
+                return work()
+        except sqlite3.OperationalError as error:
+            if not (again and self._disk and error.sqlite_errorcode == sqlite3.SQLITE_FULL):
+                raise
+        self._disk.release()
+        empty_log(db)
+        self._disk.limit_growth(db)
+        return self._transact(work, again=False)
 
-    def _value(self, key: str, field: str) -> bytes | None:
-        query = "SELECT value FROM fields WHERE key = ? AND field = ?"
-        row = self._db.execute(query, (key, field)).fetchone()
-        return row[0] if row else None
-
-    def _holds(self, guard: Guard) -> bool:
-        match guard:
-            case Equals(key, field, value):
-                return self._value(key, field) == value
-            case Below(key, field, limit):
-                return int(self._value(key, field) or 0) < limit
-            case Fewer(key, limit):
-                query = "SELECT count(*) < ? FROM fields WHERE key = ?"
-                return bool(self._db.execute(query, (limit, key)).fetchone()[0])
-
-    def _write(self, write: Write) -> None:
-        execute = self._db.execute
-        match write:
-            case Append(key, seq, data):
-                execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", (key, seq, data))
-            case Set(key, field, value):
-                execute(_SET, (key, field, value))
-            case Unappend(key, seq):
-                execute("DELETE FROM entries WHERE key = ? AND seq = ?", (key, seq))
-            case Unset(key, field):
-                execute("DELETE FROM fields WHERE key = ? AND field = ?", (key, field))
-            case Add(key, field, amount):
-                self._write(Set(key, field, b"%d" % (int(self._value(key, field) or 0) + amount)))
-            case Index(key, member, at, seconds):
-                ends = None if seconds is None else time.time() + seconds
-                execute("REPLACE INTO members VALUES (?, ?, ?, ?)", (key, member, at, ends))
-            case Unindex(key, member):
-                execute("DELETE FROM members WHERE key = ? AND member = ?", (key, member))
-            case Expire(key, None):
-                execute("DELETE FROM expiries WHERE key = ?", (key,))
-            case Expire(key, seconds) if seconds is not None:
-                execute(
-                    "INSERT OR REPLACE INTO expiries VALUES (?, ?)", (key, time.time() + seconds)
-                )
-            case Delete(key):
-                for table in _TABLES:
-                    execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+    def _remove(self, work: Callable[[], T]) -> T:
+        """If the log has no room for all the zeros that replace the text, they follow in steps."""
+        try:
+            return self._transact(work)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+                raise
+        self._db.execute("PRAGMA secure_delete = FAST")
+        try:
+            outcome = self._transact(work)
+            wipe_free_pages(self._db)
+            return outcome
+        finally:
+            self._db.execute("PRAGMA secure_delete = ON")

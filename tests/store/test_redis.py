@@ -10,12 +10,15 @@ from gateway.errors import ConfigError, StoreError
 from gateway.store.base import Change, Delete, Set
 from gateway.store.redis import RedisStore
 from tests.support.model import Reply, call, end, says
+from tests.support.redis import RedisServer
+from tests.support.relay import Relay
 from tests.support.servers import stray_tasks, until
 from tests.support.steps import (
     CHARGE,
     REFUND,
     answers_with,
     begin,
+    eventually,
     pausing,
     refusal,
     rest,
@@ -133,3 +136,64 @@ async def test_a_run_opened_by_a_write_that_timed_out_is_closed(model, node, red
     await answers_with(200, lambda: gateway.http.get("/v1/conversations/c"))
     await answers_with(200, lambda: gateway.http.post("/chat", json=body))
     assert len(model.requests) == 2
+
+
+async def test_a_server_out_of_memory_shows_in_the_health_and_still_deletes(node, redis):
+    gateway = await node(redis.url, lease=1)
+    await gateway.run(conversation="c")
+    run = (await gateway.run())[0]["run"]
+    await redis.command("CONFIG", "SET", "maxmemory", "1")
+    async with asyncio.timeout(8):
+        await answers_with(503, lambda: gateway.http.get("/healthz"))
+    for path in ("/v1/conversations/c", f"/v1/runs/{run}"):
+        assert (await gateway.http.delete(path)).is_success
+        assert (await gateway.http.get(path)).status_code == 404
+    assert (await gateway.http.get("/healthz")).status_code == 503
+    await redis.command("CONFIG", "SET", "maxmemory", "0")
+    await answers_with(200, lambda: gateway.http.get("/healthz"))
+
+
+async def test_a_failover_is_got_over_at_the_first_refusal(node, redis, cleanup, tmp_path):
+    (folder := tmp_path / "replica").mkdir()
+    await (replica := RedisServer(folder)).start()
+    cleanup.push_async_callback(replica.kill)
+    await redis.command("CONFIG", "SET", "repl-diskless-sync-delay", "0")
+    await replica.command("REPLICAOF", "127.0.0.1", redis.port)
+    address = await cleanup.enter_async_context(Relay(redis.port))
+    gateway = await node(redis.url.replace(str(redis.port), str(address.port)), lease=1)
+    await asyncio.gather(*(gateway.run(conversation=str(n)) for n in range(40)))
+    await redis.command("SET", "last", 1)
+    await eventually(lambda: replica.command("GET", "last"))
+
+    await replica.command("REPLICAOF", "NO", "ONE")
+    address.target = replica.port
+    await redis.command("REPLICAOF", "127.0.0.1", replica.port)
+    async with asyncio.timeout(15):
+        await answers_with(
+            200, lambda: gateway.http.post("/chat", json={"message": "hi", "conversation": "new"})
+        )
+    runs = await asyncio.gather(*(gateway.run(conversation=str(n)) for n in range(40)))
+    assert {events[-1]["reason"] for events in runs} == {"stop"}
+    assert len((await gateway.http.get("/v1/conversations/39")).json()["messages"]) == 4
+
+
+async def test_a_commit_is_unsure_only_if_it_may_have_been_applied(redis, cleanup):
+    address = await cleanup.enter_async_context(Relay(redis.port))
+    await (store := RedisStore(redis.url.replace(str(redis.port), str(address.port)), 10)).open("a")
+    cleanup.push_async_callback(store.close)
+
+    async def is_unsure():
+        with pytest.raises(StoreError) as caught:
+            await store.commit([Change([Set("k", "f", b"1")])])
+        return caught.value.unsure
+
+    address.mute = True
+    assert await is_unsure()
+    assert not await is_unsure()  # now it cannot even sign in
+    address.mute = False
+    assert await store.get(["k"]) == [{"f": b"1"}]
+    await redis.command("CONFIG", "SET", "maxmemory", "1")
+    assert not await is_unsure()
+    await redis.command("CONFIG", "SET", "maxmemory", "0")
+    await redis.command("REPLICAOF", "127.0.0.1", redis.port)
+    assert not await is_unsure()

@@ -14,7 +14,7 @@ from gateway import Gateway
 from gateway.errors import ConfigError
 from gateway.store.sqlite import SqliteStore
 from tests.support.model import Reply, call, end, says
-from tests.support.servers import only
+from tests.support.servers import only, serving
 from tests.support.steps import (
     CHARGE,
     answers_with,
@@ -124,3 +124,11 @@ async def test_a_full_disk_starts_no_side_effect_and_is_got_over(model, process,
     await answers_with(200, lambda: gateway.http.get("/healthz"))
     await answers_with(200, lambda: gateway.http.post("/chat", json=body))
     assert (ledger.orders, (await gateway.replay(done["run"]))[-1]) == (["A1"], done)
+
+
+async def test_a_store_in_memory_keeps_its_data_for_the_next_start():
+    app = Gateway(demo=True)
+    async with serving(app) as gateway:
+        await gateway.run(conversation="c")
+    async with serving(app) as gateway:
+        assert (await gateway.http.get("/v1/conversations/c")).json()["messages"]

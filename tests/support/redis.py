@@ -33,7 +33,7 @@ class RedisServer:
 
     async def start(self):
         options = {"bind": "127.0.0.1", "port": self.port, "dir": self._folder, "save": ""}
-        options["requirepass"] = self.password
+        options["requirepass"] = options["masterauth"] = self.password
         flags = [str(part) for name, value in options.items() for part in (f"--{name}", value)]
         self.process = await asyncio.create_subprocess_exec(self._program, *flags, stdout=-1)
         await self.process.stdout.readuntil(b"Ready to accept connections")
@@ -41,7 +41,7 @@ class RedisServer:
     async def kill(self):
         if self.process.returncode is None:
             self.process.kill()
-        await self.process.wait()
+        await self.process.communicate()
 
     async def command(self, *words):
         async with Redis.from_url(self.url, protocol=2) as client:
