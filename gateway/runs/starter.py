@@ -1,12 +1,16 @@
 """Admits a request, and starts its run or joins the one that it repeats."""
 
+from msgspec.structs import replace
+
 from gateway.callers import Caller
 from gateway.commands import RunRequest, Sender
+from gateway.dialects.responses.settings import configured
 from gateway.errors import BadRequest, GatewayError, StoreError
 from gateway.events import Start
 from gateway.messages import Message
 from gateway.runs import rights
 from gateway.runs.node import Node
+from gateway.runs.offer import offer
 from gateway.runs.run import Run
 from gateway.runs.services import Services
 from gateway.store import conversations, quotas, remembered, run_changes
@@ -29,7 +33,8 @@ class Starter:
         model = request.prompt.model or services.settings.model
         rights.check_model(caller, model)
         rights.check_prompt(caller, request.prompt)
-        tools = services.registry.select(request, caller)
+        asked = request
+        request, tools = offer(services, asked, caller, model)
         self._check(request, tools)
         key = None
         if sender.idempotency_key:
@@ -38,6 +43,9 @@ class Starter:
                 return earlier
 
         history, size = await self._history(request, caller, tools)
+        if request.previous:  # whose items may have declared tools
+            asked = replace(asked, prompt=configured(asked.prompt, history))
+            request, tools = offer(services, asked, caller, model)
         plan = Plan(
             id=new_run_id(),
             caller=caller,
