@@ -21,7 +21,14 @@ def pytest_configure():
 def _own_environment(monkeypatch, tmp_path):
     """Nothing of the developer's settings or state reaches a test."""
     tracing = [name for name in os.environ if name.startswith("OTEL_")]
-    for name in (*ENVIRONMENT, *tracing, "LLM_BASE_URL", "LLM_API_KEY", "GATEWAY_URL"):
+    for name in (
+        *ENVIRONMENT,
+        *tracing,
+        "LLM_BASE_URL",
+        "LLM_API_KEY",
+        "LLM_DIALECT",
+        "GATEWAY_URL",
+    ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 

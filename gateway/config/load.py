@@ -12,7 +12,7 @@ import msgspec
 from msgspec import inspect
 
 from gateway.config import tool_settings
-from gateway.config.settings import Settings
+from gateway.config.settings import DIALECTS, Settings
 from gateway.errors import ConfigError
 from gateway.messages import Json
 
@@ -119,6 +119,10 @@ def _choose_default_upstream(
         defaults = [name]
     if key := environ.get("LLM_API_KEY", "").strip():
         upstreams[defaults[0]]["api_key"] = key
+    if dialect := environ.get("LLM_DIALECT", "").strip().lower():
+        if dialect not in DIALECTS:
+            raise ConfigError(f"LLM_DIALECT must be one of: {', '.join(DIALECTS)}")
+        upstreams[defaults[0]]["dialect"] = dialect
 
 
 def _put(table: Json, path: tuple[str, ...], value: object) -> None:

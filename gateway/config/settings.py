@@ -1,6 +1,6 @@
 """The one schema of the configuration."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from msgspec import Meta, field
@@ -9,6 +9,9 @@ from gateway.callers import Positive, Quota
 from gateway.config.tool_settings import McpSettings, Seconds, Table, ToolSettings
 
 Pause = Annotated[float, Meta(ge=0)]
+Dollars = Annotated[float, Meta(ge=0, le=1e9)]
+DialectName = Literal["chat", "anthropic", "responses"]
+DIALECTS = get_args(DialectName)
 MIB = 1024 * 1024
 DAY = 24 * 3600
 
@@ -28,7 +31,7 @@ class UpstreamSettings(Table, frozen=True):
     """One model provider."""
 
     base_url: Annotated[str, _about("Up to and including `/v1`.")]
-    dialect: Annotated[Literal["chat", "anthropic", "responses"], _about("Its API.")] = "chat"
+    dialect: Annotated[DialectName, _about("Its API.")] = "chat"
     api_key: Annotated[str | None, _about("Its key.")] = None
     models: Annotated[
         list[str], _about("Glob patterns. The first upstream with none is the default one.")
@@ -50,6 +53,7 @@ class UpstreamSettings(Table, frozen=True):
     max_tokens: Annotated[
         Positive, _about("Sent where the API needs one and the client gave none.")
     ] = 8192
+    cache_marks: Annotated[bool, _about("Have an `anthropic` upstream cache prompts.")] = True
     stream_usage: Annotated[bool, _about("Ask a `chat` upstream for token counts.")] = True
     text_tool_calls: Annotated[
         bool, _about("Read calls that the model writes as markup in its text.")
@@ -65,6 +69,15 @@ class UpstreamSettings(Table, frozen=True):
         super().__post_init__()
         if (self.api_key or self.forward_key) and urlsplit(self.base_url).username:
             raise ValueError("a user name in `base_url` cannot be combined with a key")
+
+
+class Price(Table, frozen=True):
+    """US dollars for a million tokens."""
+
+    input: Annotated[Dollars, _about("Of the prompt.")]
+    output: Annotated[Dollars, _about("Of the answer, reasoning included.")]
+    cached_input: Annotated[Dollars | None, _about("Read from a cache. Default: `input`.")] = None
+    cache_write: Annotated[Dollars | None, _about("Written to one. Default: `input`.")] = None
 
 
 class KeySettings(Table, frozen=True):
@@ -147,6 +160,7 @@ class Settings(Table, frozen=True):
     ] = []
     aliases: Annotated[dict[str, str], _about("Other names for models.")] = {}
     upstreams: Annotated[dict[str, UpstreamSettings], _about("Providers, by name.")] = {}
+    prices: Annotated[dict[str, Price], _about("By glob pattern; the first that fits.")] = {}
     keys: Annotated[dict[str, KeySettings], _about("Clients' keys, by name.")] = {}
     tools: Annotated[ToolSettings, _about("The gateway's tools.")] = field(
         default_factory=ToolSettings

@@ -24,6 +24,7 @@ _FINISHES: tuple[tuple[Finish, re.Pattern[str]], ...] = (
     ("content_filter", re.compile("filter|safety|sensitive|recitation|prohibited|block|refusal")),
     ("stop", re.compile("stop|tool|function|eos|end")),
 )
+_CHARGES = ("cost", "cost_details", "is_byok", "cost_in_usd_ticks", "server_tool_use")
 _NO_KEEP_ALIVE = re.compile(rb"[{}]|error|fail|exception|time.?out|unavailable|overload", re.I)
 
 
@@ -171,6 +172,11 @@ def detail(usage: Json, group: str, name: str) -> int:
     details = usage.get(group)
     count = details.get(name) if isinstance(details, dict) else None
     return count if isinstance(count, int) else 0
+
+
+def charges(usage: Json) -> Json:
+    """What bears on the bill besides tokens, under the same names in every dialect."""
+    return {name: usage[name] for name in _CHARGES if usage.get(name) is not None}
 
 
 def failure_of(done: Done) -> Failure | None:

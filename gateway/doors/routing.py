@@ -61,7 +61,7 @@ class Doors:
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
             allow_credentials="*" not in settings.allowed_origins,
-            expose_headers=["x-run-id", "retry-after", "x-should-retry"],
+            expose_headers=["x-run-id", "retry-after", "x-should-retry", "x-gateway-dropped"],
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

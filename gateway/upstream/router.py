@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Awaitable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from gateway.config.redaction import Redactor
 from gateway.config.settings import Settings
 from gateway.errors import GatewayError, UpstreamError
 from gateway.upstream.connection import Connection
+from gateway.upstream.cost import Rates
+from gateway.upstream.prices import Prices
 from gateway.upstream.refusals import cleaned, seconds_to_wait, without_address
 
 log = logging.getLogger("gateway")
@@ -32,6 +35,7 @@ class Router:
         self, settings: Settings, redact: Redactor, transport: httpx.AsyncBaseTransport | None
     ) -> None:
         self._aliases = settings.aliases
+        self._prices = Prices(settings.prices)
         self.redact = redact
         self.connections = {
             name: Connection(name, upstream, transport)
@@ -61,6 +65,13 @@ class Router:
         ]
         now = time.monotonic()
         return sorted([first, *others], key=lambda target: target.connection.cooling_until > now)
+
+    def rates(self, target: Target) -> Awaitable[Rates | None]:
+        return self._prices.rates(target.connection.settings.base_url, target.model)
+
+    async def knows_price(self, model: str) -> bool:
+        """Wherever a request for it may end up."""
+        return all([await self.rates(target) for target in self.targets(model)])
 
     def explain(self, error: UpstreamError, target: Target, key: str | None) -> UpstreamError:
         """Logs which upstream failed, and makes the error fit for a client to see."""

@@ -3,7 +3,7 @@
 from msgspec import Struct, convert
 
 from gateway.dialects.anthropic.blocks import NAME
-from gateway.dialects.base import detail
+from gateway.dialects.base import charges, detail
 from gateway.events import Usage
 from gateway.messages import Json
 
@@ -25,6 +25,9 @@ def to_common(usage: Json, *, keep_rest: bool) -> Usage:
         "total_tokens": prompt + counts.output_tokens,
         "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
     }
+    if for_an_hour := detail(usage, "cache_creation", "ephemeral_1h_input_tokens"):
+        common["prompt_tokens_details"]["cache_write_1h_tokens"] = for_an_hour
+    common |= charges(usage)
     if thinking := detail(usage, "output_tokens_details", "thinking_tokens"):
         common["completion_tokens_details"] = {"reasoning_tokens": thinking}
     return common | {NAME: usage} if keep_rest else common

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, convert
 
-from gateway.dialects.base import detail
+from gateway.dialects.base import charges, detail
 from gateway.dialects.responses.items import NAME
 from gateway.events import Usage
 from gateway.messages import Json, present
@@ -26,6 +26,7 @@ def to_common(usage: Json, *, keep_rest: bool) -> Usage:
         prompt_tokens_details=counts.input_tokens_details,
         completion_tokens_details=counts.output_tokens_details,
     )
+    common |= charges(usage)
     return common | {NAME: usage} if keep_rest else common
 
 

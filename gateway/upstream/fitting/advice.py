@@ -45,13 +45,12 @@ def advice_for(failure: Failure, request: Outgoing, *, crossed: bool) -> list[Ad
     said = failure.message.lower()
     if failure.code == TOO_LONG:
         return list(_room_to_answer(said))
-    found = [
-        *_api(said, request),
-        *(_history(said, request) if failure.status != 404 else ()),
-        *_limits(said, request),
-        *_schemas(said, request, crossed),
-        *(_fields(said, failure.param, request) if failure.status != 404 else ()),
-    ]
+    found = [*_api(said, request), *_images(said)]
+    if failure.status in (400, 422):
+        found += _history(said, request)
+        found += _limits(said, request)
+        found += _schemas(said, request, crossed)
+        found += _fields(said, failure.param, request)
     # Providers quote what they refuse, so a caller could put these words in their mouth.
     options = encode([value for name, value in request.body.items() if name not in _SPOKEN])
     if _NOT_TAKEN.search(options.decode().lower()):
@@ -66,6 +65,13 @@ def _api(said: str, request: Outgoing) -> Iterator[Advice]:
         yield Advice(lessons.UseResponses(least_tools=int("tools" in said)))
         if "'none'" in said:
             yield Advice(lessons.NoEffortWithTools())
+
+
+def _images(said: str) -> Iterator[Advice]:
+    if re.search(r"image|vision|multimodal", said):
+        is_blind = re.search(r"image input|not a multimodal|(this|certain) model|vision", said)
+        is_about_one = re.search(r"invalid image|format|size|large|exceed|process|type|\d", said)
+        yield Advice(lessons.NoToolImages(), bool(is_blind and not is_about_one))
 
 
 def _history(said: str, request: Outgoing) -> Iterator[Advice]:
@@ -96,11 +102,13 @@ def _limits(said: str, request: Outgoing) -> Iterator[Advice]:
         yield Advice(lessons.LimitTools(most))
     for name in TOKEN_LIMITS:
         stated = re.search(
-            r"(?:at most|equal to|>|\[1,|maximum (?:value )?(?:of|is)) .?(\d{3,7})\b", said
+            r"(?:at most|equal to|>|\[1,|maximum (?:value )?(?:of|is)) \W?(\d{3,7})\b", said
         )
         limit = request.body.get(name)
         if stated and name in said and type(limit) is int and limit > int(stated[1]):
-            yield Advice(lessons.LimitTokens(int(stated[1])))
+            yield Advice(
+                lessons.LimitTokens(int(stated[1])), not re.search("context|input|prompt", said)
+            )
 
 
 def _room_to_answer(said: str) -> Iterator[Advice]:

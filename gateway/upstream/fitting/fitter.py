@@ -8,11 +8,17 @@ from msgspec.json import encode
 from gateway.dialects import UPSTREAMS, hints
 from gateway.dialects.base import Dialect, ModelCall
 from gateway.errors import TOO_LONG, BadRequest, Failure
-from gateway.messages import Prompt
+from gateway.messages import Message, Prompt
 from gateway.streaming import history
 from gateway.upstream.fitting import caching, upfront
 from gateway.upstream.fitting.advice import Advice, advice_for
-from gateway.upstream.fitting.lessons import ApplyStops, Lesson, NoCacheMarks, UseResponses
+from gateway.upstream.fitting.lessons import (
+    ApplyStops,
+    Lesson,
+    NoCacheMarks,
+    NoToolImages,
+    UseResponses,
+)
 from gateway.upstream.fitting.outgoing import Outgoing
 from gateway.upstream.request import ModelRequest, Written
 from gateway.upstream.router import Target
@@ -42,7 +48,7 @@ class Fitter:
         self._last: Outgoing | None = None
         dialect = target.connection.dialect
         if request.is_relayed and request.prompt.dialect == dialect.name and not target.is_fallback:
-            call = self._call(dialect, forwards=True, is_fitted=False)
+            call = self._call(dialect, request.messages, dialect.legal_id, forwards=True)
             body = encode(dialect.request(call))
             self.written = Written(dialect, body, request.prompt.headers, call.stream, True)
         else:
@@ -53,7 +59,7 @@ class Fitter:
     def adapt(self, refusal: Failure) -> bool:
         """Whether there is another form to try."""
         steps = self._steps
-        if not self._last or refusal.status not in _REFUSALS or len(steps) >= _MOST_STEPS:
+        if not self._last or len(steps) >= _MOST_STEPS:
             return False
         did_not_help = bool(steps) and refusal.message == steps[-1].refusal.message
         crossed = self._request.prompt.dialect != self.written.dialect.name
@@ -61,7 +67,7 @@ class Fitter:
             advice_for(refusal, self._last, crossed=crossed), refusal
         ):
             return True
-        if not steps or refusal.code == TOO_LONG:
+        if not steps or refusal.status not in _REFUSALS or refusal.code == TOO_LONG:
             return False
         step = steps.pop()
         # Otherwise this refusal may be the caller's own doing, and proves nothing of the model.
@@ -99,11 +105,19 @@ class Fitter:
         if any(type(each) is UseResponses and tools >= each.least_tools for each in lessons):
             dialect = UPSTREAMS["responses"]
         at_home = prompt.dialect == dialect.name
-        own_stops = bool(prompt.options.get("stop")) and ApplyStops() in lessons
+        stops = prompt.options.get("stop")
+        if stops and dialect.name == "anthropic" and upfront.has_blank(stops):
+            lessons = (*lessons, ApplyStops())
+        own_stops = stops and ApplyStops() in lessons
         forwards = request.forward and at_home and not own_stops
 
-        call = self._call(dialect, forwards=forwards, is_fitted=True)
         headers, dropped = prompt.headers if at_home else {}, hints.dropped(prompt, dialect)
+        messages = request.messages
+        if NoToolImages() in lessons:
+            messages = list(map(upfront.without_tool_images, messages))
+            dropped += ["images"] if messages != request.messages else []
+        messages = upfront.one_system_message(messages, dialect.name)
+        call = self._call(dialect, messages, dialect.legal_id or _CHAT_ID, forwards=forwards)
         outgoing = Outgoing(
             dialect, dialect.request(call), headers, dropped, len(request.server_tools)
         )
@@ -116,7 +130,7 @@ class Fitter:
             lesson.apply(outgoing)
 
         body = encode(outgoing.body)
-        may_mark = dialect.name == "anthropic"
+        may_mark = dialect.name == "anthropic" and connection.settings.cache_marks
         if may_mark and NoCacheMarks() not in lessons and caching.is_worth_marking(body):
             body = encode(self._with_marks(outgoing).body)
         names = hints.header_safe(outgoing.dropped)
@@ -132,23 +146,30 @@ class Fitter:
         caching.mark_history(body, goes_on=goes_on)
         return outgoing
 
-    def _call(self, dialect: Dialect, *, forwards: bool, is_fitted: bool) -> ModelCall:
+    def _call(
+        self,
+        dialect: Dialect,
+        messages: list[Message],
+        legal_id: re.Pattern[str] | None,
+        *,
+        forwards: bool,
+    ) -> ModelCall:
         request, target = self._request, self._target
         prompt = request.prompt
         if prompt.opaque and prompt.dialect != dialect.name:
             raise history.inexpressible(prompt.opaque, dialect.name)
         messages = history.fit(
-            request.messages,
+            messages,
             dialect=dialect.name,
             upstream=target.connection.name,
             is_fallback=target.is_fallback,
-            legal_id=dialect.legal_id or (_CHAT_ID if is_fitted else None),
+            legal_id=legal_id,
             foreign_id=dialect.foreign_id,
         )
         return ModelCall(
             prompt=prompt,
             model=target.model,
-            messages=upfront.one_system_message(messages, dialect.name) if is_fitted else messages,
+            messages=messages,
             server_tools=request.server_tools.declarations(dialect),
             first_round=request.first_round,
             # Only a call that is purely relayed gains nothing from streaming.

@@ -32,6 +32,10 @@ class ApplyStops(Lesson, frozen=True):
         request.put("stop_sequences", None)
 
 
+class NoToolImages(Lesson, frozen=True):
+    """Or one picture from a tool would end a conversation with a model that cannot see."""
+
+
 class NoCacheMarks(Lesson, frozen=True):
     pass
 

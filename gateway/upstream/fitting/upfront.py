@@ -28,11 +28,14 @@ def one_system_message(messages: list[Message], dialect: str) -> list[Message]:
         return messages
     leading = list(takewhile(lambda message: message.is_system, messages))
     rest = [
-        replace(m, chat=as_reminder(m.chat)) if m.is_system and not m.native else m
+        replace(m, chat=as_reminder(m.chat), native=None)
+        if m.is_system and not (m.native and m.dialect == dialect)
+        else m
         for m in messages[len(leading) :]
     ]
     if dialect == "chat" and leading and (leading[1:] or leading[0].role != "system"):
-        leading = [Message({"role": "system", "content": _joined(leading)})]
+        opaque = [message for message in leading if message.opaque]  # to be refused by name
+        leading = opaque or [Message({"role": "system", "content": _joined(leading)})]
     return leading + rest
 
 
@@ -51,6 +54,20 @@ def _joined(messages: list[Message]) -> str | list[Json]:
     if all(part.keys() == {"type", "text"} for part in parts):
         return "\n\n".join(part["text"] for part in parts)
     return parts  # with their cache marks
+
+
+def without_tool_images(message: Message) -> Message:
+    parts = message.chat.get("content")
+    if message.role != "tool" or not isinstance(parts, list):
+        return message
+    if not any(part.get("type") == "image_url" for part in parts):
+        return message
+    text = f"{message.text}\n[An image, which this model cannot be shown.]"
+    return replace(message, chat=message.chat | {"content": text}, native=None)
+
+
+def has_blank(stops: object) -> bool:
+    return any(not str(stop).strip() for stop in (stops if isinstance(stops, list) else [stops]))
 
 
 def fit_fields(request: Outgoing) -> None:
