@@ -72,19 +72,23 @@ class SqliteStore:
             db.executescript(PRAGMAS)
             if version < FORMAT:
                 db.executescript(tables.SCHEMA)
-            if self._disk:
-                self._disk.limit_growth(db)
         self._presence.join(node)
+        self._tidy()
 
     async def close(self) -> None:
         await self._in_thread(self._close)
 
     def _close(self) -> None:
-        if self._disk:
-            with suppress(sqlite3.Error):
-                self._disk.tidy(self._db)
+        self._tidy()
+        if not self._memory:
             self._db.close()
         self._presence.leave()
+
+    def _tidy(self) -> None:
+        self._tidy_at = time.monotonic() + _TIDY_SECONDS
+        if self._disk:
+            with suppress(sqlite3.Error):  # if it matters, commits report it
+                self._disk.tidy(self._db)
 
     async def commit(self, changes: Sequence[Change]) -> list[Guard | None]:
         return await self._in_thread(self._commit, changes)
@@ -141,9 +145,8 @@ class SqliteStore:
         with suppress(sqlite3.OperationalError):  # commits report it; the list must still be had
             while tables.any_expired(db) and time.monotonic() < now + _EXPIRY_SECONDS:
                 self._remove(lambda: tables.remove_some_expired(db))
-            if self._disk and now >= self._tidy_at:
-                self._tidy_at = now + _TIDY_SECONDS
-                self._disk.tidy(db)
+        if now >= self._tidy_at:
+            self._tidy()
         return self._presence.live_nodes()
 
     def _commit(self, changes: Sequence[Change]) -> list[Guard | None]:

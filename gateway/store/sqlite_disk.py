@@ -23,7 +23,7 @@ PRAGMAS = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA temp_store = MEMORY;
-PRAGMA wal_autocheckpoint = 900;
+PRAGMA wal_autocheckpoint = 750;
 PRAGMA journal_size_limit = 4194304;
 PRAGMA secure_delete = ON;
 """
@@ -45,22 +45,19 @@ class Disk:
     def _free(self) -> int:
         return shutil.disk_usage(self._path).free
 
-    def _room(self) -> int:
-        """The bytes that are free besides the reserve, which is made here if it can be."""
-        self.release_if_full()
-        if not self._reserve.exists() and 2 * _RESERVE <= self._free() < _PLENTY:
+    def _make_reserve(self) -> None:
+        if not self._reserve.exists() and _RESERVE + 2 * _LITTLE <= self._free() < _PLENTY:
             try:
                 self._reserve.touch(mode=0o600)
                 self._reserve.write_bytes(os.urandom(_RESERVE // 16) * 16)  # it must not compress
             except OSError:  # a quota, say
                 self.release()
-        return max(self._free() - (0 if self._reserve.exists() else _RESERVE), 0)
 
     def limit_growth(self, db: sqlite3.Connection) -> None:
         """To half of the room, since a new page is in the log and in the file at once."""
-        if not (room := self._room()):
-            empty_log(db)  # before anything else takes what the reserve has left
-        most = room // 2 + self._path.stat().st_size
+        self.release_if_full()
+        room = self._free() - 4 * _LITTLE - (0 if self._reserve.exists() else _RESERVE)
+        most = max(room, 0) // 2 + self._path.stat().st_size
         size, used = db.execute(
             "SELECT page_size, page_count - freelist_count"
             " FROM pragma_page_size, pragma_page_count, pragma_freelist_count"
@@ -69,9 +66,11 @@ class Disk:
         self.is_full = (pages - used) * size < _LITTLE
 
     def tidy(self, db: sqlite3.Connection) -> None:
-        """SQLite zeroes a deleted row, but not a copy that it left when it once moved the row."""
-        self.limit_growth(db)
+        self.release_if_full()
         empty_log(db)
+        self._make_reserve()
+        self.limit_growth(db)
+        # SQLite zeroes a deleted row, but not a copy that it left when it once moved the row.
         if self.has_deleted and self._path.stat().st_size <= min(_SMALL, self._free() // 2):
             db.execute("VACUUM")
             self.has_deleted = False

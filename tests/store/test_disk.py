@@ -126,6 +126,7 @@ async def test_a_gateway_starts_on_a_full_disk_and_deletes_more_than_its_reserve
     gateway = await disk.serve()
     while (disk.folder / "gateway.db").stat().st_size < 5 << 20:
         assert (await say(gateway, "big", LONG)).is_success
+    await eventually(lambda: asyncio.to_thread((disk.folder / "gateway.db-reserve").exists))
     await kill(gateway)
     disk.fill()
     gateway = await disk.serve()
