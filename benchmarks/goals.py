@@ -24,6 +24,8 @@ RATIOS = [
     ("paced", "µs/token", BOTH, 1 / 3, ["ai-sdk"]),
     ("burst", "µs/token", BOTH, 1 / 3, ["ai-sdk"]),
     ("request", "µs/request", BOTH, 1 / 3, ["ai-sdk"]),
+    ("request", "µs/request", BOTH, 1.5, ["tensorzero"]),
+    ("mounted-paced", "µs/token", ["mounted"], 1.4, ["serve"]),
     ("pairing-paced", "µs/token", None, 1.3, ["chat/chat"]),
     ("store-paced", "µs/token", ["sqlite"], 1.15, ["none"]),
 ]

@@ -34,6 +34,7 @@ class Gateway:
     store: str = "sqlite"
     dialect: str = "chat"
     config: str = ""
+    module: str = "gateway"
 
     @asynccontextmanager
     async def start(self, rig: Rig, folder: Path) -> AsyncIterator[Server]:
@@ -49,7 +50,7 @@ class Gateway:
                 config += f'base_url = "{rig.upstream}"\nmodels = ["bench"]\n'
             (folder / "gateway.toml").write_text(config)
             port = free_port()
-            module = "benchmarks.storeless" if self.store == "none" else "gateway"
+            module = "benchmarks.storeless" if self.store == "none" else self.module
             command = [sys.executable, "-m", module, "serve", "--port", port, "--store", store]
             command += ["--config", "gateway.toml"]
             command += [word for name in self.tools for word in ("--tools", TOOLS / name)]

@@ -42,6 +42,11 @@ class GatewayError(Exception):
         super().__init__(message)
         self.failure = Failure(code, message, status, param, retry_after)
 
+    def handled(self) -> Failure:
+        """For whoever catches it last. Its frames may form a cycle that keeps a whole request."""
+        self.__traceback__ = self.__context__ = self.__cause__ = None
+        return self.failure
+
 
 class BadRequest(GatewayError):
     def __init__(self, message: str, param: str | None = None) -> None:

@@ -14,7 +14,12 @@ def workloads() -> list[Workload]:
         for name, door in DROP_IN_DOORS.items()
         for dialect in ("chat", "anthropic", "responses")
     ]
+    mounted = [
+        Target("serve", Gateway(), "drop-in"),
+        Target("mounted", Gateway(module="benchmarks.mounted"), "drop-in"),
+    ]
     return [
+        Workload("mounted-paced", paced, mounted, "serve", warm_up=warm_up, oftener=5),
         Workload("door-paced", paced, doors(*DOORS), "drop-in", warm_up=warm_up),
         Workload("door-burst", burst, doors(*DOORS), "drop-in", warm_up=warm_up),
         Workload("pairing-paced", paced, pairings, "chat/chat", warm_up=warm_up),

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 from time import monotonic
 from typing import Any
 
@@ -11,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.config.settings import RunSettings
 from gateway.dialects.base import Collector, Writer, failure_of
-from gateway.doors.socket_writer import SocketWriter
+from gateway.doors.socket_writer import SocketWriter, expire
 from gateway.errors import Failure
 from gateway.events import Done, Event
 from gateway.messages import Json
@@ -65,6 +66,7 @@ class WhileConnected:
 
     async def __aexit__(self, *error: Any) -> bool:
         self._listener.cancel()
+        del self._listener  # its frame has `self`
         try:
             await self.deadline.__aexit__(*error)
         except TimeoutError:
@@ -74,8 +76,7 @@ class WhileConnected:
     async def _listen(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        if not self.deadline.expired():
-            self.deadline.reschedule(0)
+        expire(self.deadline)
 
 
 async def drain(
@@ -111,7 +112,7 @@ class RunStream:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         subscription, settings = self._subscription, self._settings
         try:
-            async with WhileConnected(receive):
+            async with WhileConnected(receive) as lifetime:
                 ended = not self._resumed and await subscription.opening(settings.heartbeat)
                 if ended and ended.error:
                     await error_response(ended.error, self._error_body)(scope, receive, send)
@@ -120,11 +121,12 @@ class RunStream:
                 if scope["method"] == "HEAD":
                     await send({"type": "http.response.body"})
                     return
-                self._socket = SocketWriter(scope, send, settings.send_timeout)
+                self._socket = SocketWriter(scope, send, lifetime, settings.send_timeout)
                 self._beat_at = monotonic() + (settings.heartbeat if subscription.accepted else 0)
                 subscription.introduce()
-                await drain(subscription, self._write_now, self._write, self._until_beat)
-        except (TimeoutError, OSError):  # the client reads nothing, or is gone
+                with closing(self._socket):
+                    await drain(subscription, self._write_now, self._write, self._until_beat)
+        except OSError:  # the client is gone
             pass
         finally:
             subscription.close()

@@ -127,6 +127,6 @@ class Endpoint:
                 await _refuse_extras(visit, operation.query)
             return await operation.handler(self._group, visit)
         except GatewayError as error:
-            return error_response(error.failure, operation.error)
+            return error_response(error.handled(), operation.error)
         except ClientDisconnect:
             return None

@@ -6,12 +6,16 @@ the connection's `Wire` in the scope. Under any other server the connection's ta
 
 import asyncio
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from starlette.types import Message, Scope, Send
 from websockets.frames import Frame, Opcode
 
 WIRE = "gateway.wire"
+
+_TICKS = 10
+"""How often a write is looked at within the time that it may take."""
 
 
 @dataclass(slots=True)
@@ -23,27 +27,48 @@ class Wire:
 
 
 class SocketWriter:
-    """For a chunked response whose head has been sent, or a WebSocket."""
+    """For a chunked response or a WebSocket. It ends `lifetime` if the client reads nothing."""
 
-    __slots__ = ("_patience", "_send", "wire")
+    __slots__ = ("_lifetime", "_patience", "_send", "_ticks", "_timer", "_waiting", "wire")
 
-    def __init__(self, scope: Scope, send: Send, patience: float) -> None:
+    def __init__(self, scope: Scope, send: Send, lifetime: asyncio.Timeout, patience: float):
         self._send = send
+        self._lifetime = lifetime
         self._patience = patience
+        self._timer: asyncio.TimerHandle | None = None
+        self._ticks = self._waiting = 0
         self.wire: Wire | None = scope.get("state", {}).get(WIRE)
 
     async def send(self, message: Message) -> None:
-        """Raises `TimeoutError` for a client that reads nothing."""
-        if self.wire and self.wire.writable:
-            return await self._send(message)
+        self._waiting += 1
+        if not (self._timer or (self.wire and self.wire.writable)):
+            self._watch()
         try:
-            async with asyncio.timeout(self._patience):
-                await self._send(message)
-        except TimeoutError:
-            if self.wire:
-                self.wire.transport.abort()  # a mere close would wait for the client to read
-                await asyncio.sleep(0)  # until uvicorn has heard, or it would log an error
-            raise
+            await self._send(message)
+        finally:
+            self._waiting -= 1
+            self._ticks = 0
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _watch(self) -> None:
+        """One timer for many writes: one for each would cost a mounted app a tenth more a token."""
+        self._timer = None
+        if self._waiting and self._ticks < _TICKS:
+            self._ticks += 1
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(self._patience / _TICKS, self._watch)
+        elif self._waiting and self.wire:
+            self.wire.transport.abort()  # a mere close would wait for the client to read
+        elif self._waiting:
+            expire(self._lifetime)
+
+
+def expire(lifetime: asyncio.Timeout) -> None:
+    with suppress(RuntimeError):  # it is over already
+        lifetime.reschedule(0)
 
 
 def text_frames(texts: Iterable[bytes]) -> bytes:

@@ -16,7 +16,7 @@ from gateway.callers import Caller
 from gateway.doors.auth import Gate
 from gateway.doors.delivery import drain, error_response
 from gateway.doors.endpoint import headers_of
-from gateway.doors.socket_writer import SocketWriter, text_frames
+from gateway.doors.socket_writer import SocketWriter, expire, text_frames
 from gateway.errors import BadRequest, Failure, GatewayError, TooLarge
 from gateway.events import Event
 from gateway.messages import Json
@@ -91,9 +91,10 @@ class Socket(ABC):
         self.headers = headers_of(connection.scope)
         self.caller = caller
         self._connection = connection
-        self._writer = SocketWriter(connection.scope, send, sockets.settings.runs.send_timeout)
         self._tasks: set[asyncio.Task[None]] = set()
         self._lifetime = asyncio.timeout(None)
+        patience = sockets.settings.runs.send_timeout
+        self._writer = SocketWriter(connection.scope, send, self._lifetime, patience)
 
     @abstractmethod
     async def obey(self, command: Json) -> None:
@@ -112,6 +113,7 @@ class Socket(ABC):
                 while (message := await receive())["type"] == "websocket.receive":
                     await self._take(message)
         finally:
+            self._writer.close()
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -125,7 +127,7 @@ class Socket(ABC):
                 self.caller = await self.gate.identify(self._connection, self.headers)
             await self.obey(command)
         except GatewayError as error:
-            await self.write(self.refusal(error.failure, about))
+            await self.write(self.refusal(error.handled(), about))
 
     def _consume(self, message: Message) -> Json:
         """Empties the message, so that a large frame is not held beside its decoded form."""
@@ -152,9 +154,8 @@ class Socket(ABC):
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)
         if not task.cancelled() and (error := task.exception()):
-            with suppress(RuntimeError):
-                self._lifetime.reschedule(0)
-            if not isinstance(error, OSError | RuntimeError):  # stalled, or closed under us
+            expire(self._lifetime)
+            if not isinstance(error, OSError | RuntimeError):  # closed under us
                 raise error
 
     async def relay(

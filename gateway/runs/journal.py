@@ -44,10 +44,10 @@ class Journal:
         "unsaved",
     )
 
-    def __init__(self, run: str, unsaved: Unsaved | None, on_deserted: Callable[[], None]) -> None:
+    def __init__(self, run: str, unsaved: Unsaved | None) -> None:
         self.run = run
         self.unsaved = unsaved
-        self.on_deserted: Callable[[], None] | None = on_deserted
+        self.on_deserted: Callable[[], None] | None = None
         self.seq = unsaved.saved if unsaved else 0
         self.accepted = self.is_known = False
         self.dropped: tuple[str, ...] = ()

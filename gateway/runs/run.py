@@ -46,7 +46,7 @@ class Run:
         self.plan = plan
         self.state: states.State = "new"
         self.progress = progress or Progress()
-        self.journal = Journal(plan.id, unsaved, self.mind_subscribers)
+        self.journal = Journal(plan.id, unsaved)
         self.journal.unhurried = not plan.request.detach
         self.recorder = Recorder(
             services.writer, self.journal, self.progress, services.observe(plan, sender)
@@ -73,6 +73,7 @@ class Run:
         return self.state == "left"
 
     def begin(self, on_end: Callable[["Run"], None]) -> None:
+        self.journal.on_deserted = self.mind_subscribers  # no sooner: a cycle would keep the body
         self.task = asyncio.create_task(self._live(on_end))
 
     def stop(self, reason: Reason, failure: Failure | None = None) -> None:
@@ -148,7 +149,7 @@ class Run:
             self._settle("interrupted")
             self.leave()
         except GatewayError as error:
-            self._settle("error", error.failure)
+            self._settle("error", error.handled())
         except Exception:
             log.exception("run %s failed", self.id)
             self._settle("error", _INTERNAL)

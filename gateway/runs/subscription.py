@@ -3,11 +3,13 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 
 from gateway.events import Done, Event
 from gateway.runs.journal import MAX_LAG_BYTES, Journal
 
 _BATCH = 1000
+_SLACK = 0.005
 
 StoredEvents = Callable[[str, int, float, bool], Awaitable[list[Event]]]
 """A run's next stored events after a number, waiting up to so many seconds for some.
@@ -26,10 +28,12 @@ class Subscription:
 
     __slots__ = (
         "_backlog",
+        "_due",
         "_journal",
         "_lag",
         "_live_after",
         "_stored",
+        "_timer",
         "_waiter",
         "cursor",
         "ended",
@@ -45,6 +49,8 @@ class Subscription:
         self._journal = journal
         self._stored = stored
         self._waiter: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = math.inf
         self._lag = 0
         self._live_after: float = math.inf
         self._backlog: list[Event] = []
@@ -73,7 +79,10 @@ class Subscription:
         return None if self.accepted else self._final()
 
     async def next(self, timeout: float) -> list[Event]:
-        """The next events; none if `timeout` passes first. `ended` is set after the last."""
+        """The next events; none if `timeout`, or an earlier one, passes first.
+
+        `ended` is set after the last.
+        """
         if self.cursor < self._live_after:
             stored = await self._stored(self.run, self.cursor, timeout, bool(self._journal))
             batch = [event for event in stored if event.seq <= self._live_after]
@@ -120,6 +129,7 @@ class Subscription:
         journal, self._journal = self._journal, None
         self.shortcut = _decline
         self._backlog = []
+        self._disarm()
         if journal:
             journal.detach(self)
 
@@ -130,14 +140,25 @@ class Subscription:
     async def _wait(self, timeout: float) -> None:
         loop = asyncio.get_running_loop()
         self._waiter = waiter = loop.create_future()
-        timer = loop.call_later(timeout, self.wake)
+        if (due := monotonic() + timeout) < self._due - _SLACK:  # one timer serves many waits
+            self._disarm()
+            self._due, self._timer = due, loop.call_later(timeout, self._time_out)
         if self._journal:
             self._journal.mark_idle(self)
         try:
             await waiter
-        finally:
+        except asyncio.CancelledError:
             self.wake()
-            timer.cancel()
+            raise
+
+    def _time_out(self) -> None:
+        self._disarm()
+        self.wake()
+
+    def _disarm(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._due, self._timer = math.inf, None
 
 
 def _decline(events: Sequence[Event]) -> bool:

@@ -7,9 +7,12 @@ import socket
 
 import psutil
 import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
+from gateway import Gateway
 from tests.support.model import Reply, Silence, end, json_reply, says, token
-from tests.support.servers import frames_of, stray_tasks, until
+from tests.support.servers import frames_of, serving, stray_tasks, until
 
 HI = [{"role": "user", "content": "hi"}]
 REQUESTS = [
@@ -215,3 +218,20 @@ async def test_a_slow_reader_loses_nothing(model, start):
         # A second subscriber is not held up, and lets the run go on to its end.
         assert (await gateway.replay(first["run"]))[-1]["reason"] == "stop"
         assert [e["text"] async for e in events if e["type"] == "token"] == texts
+
+
+@pytest.mark.parametrize("door", ["sse", "websocket"])
+async def test_a_client_that_stops_reading_is_dropped_by_a_mounted_gateway_too(model, door):
+    model.script(Reply(itertools.repeat(token("x" * 50_000))))
+    upstreams, runs = {"main": {"base_url": model.url}}, {"send_timeout": 0.2, "grace": 0}
+    app = Gateway(store="memory", upstreams=upstreams, runs=runs)
+    async with app, serving(Starlette(routes=[Mount("/", app)])) as gateway:
+        if door == "websocket":
+            socket = await gateway.socket(max_queue=1, compression=None)
+            await socket.send('{"type": "start", "message": "hi"}')
+            client = socket.transport
+        else:
+            _, writer = await post_raw(gateway, *REQUESTS[1])
+            client = writer.transport
+        await (await model.request(0)).hung_up.wait()
+        client.abort()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.model import Reply, calls, says
+from tests.support.model import Reply, Silence, calls, json_reply, says
 from tests.support.servers import frames_of, only, until
 
 MB = 1024 * 1024
@@ -66,6 +66,36 @@ async def rest_of(reader):
         return await reader.read()
     except ConnectionResetError:
         return b""
+
+
+async def test_refused_bodies_are_freed(model, launch, tmp_path):
+    (tmp_path / "gateway.toml").write_text('[keys.a]\nkey = "a"\nquota.concurrent_runs = 1')
+    gateway = await launch("--store", "memory", key="a")
+    body = {"messages": [{"role": "user", "content": "x" * 10 * MB}]}
+
+    async def refuse(path, status, **extra):
+        data = json.dumps(body | extra).encode()
+        for _ in range(10):
+            assert (await gateway.http.post(path, content=data)).status_code == status
+            model.requests.clear()
+
+    before = megabytes(gateway)
+    model.script(json_reply({"error": "no"}, 400))
+    await refuse("/v1/chat/completions", 400)
+    await refuse("/v1/runs", 400, server_tools=["absent"])
+    model.script(Silence())
+    async with gateway.socket() as first:
+        await first.send('{"type": "start", "message": "hi"}')
+        await model.request(0)
+        await refuse("/v1/runs", 429)
+        await refuse("/v1/chat/completions", 429)
+        frame, sockets = json.dumps(body | {"type": "start"}), []
+        for _ in range(10):
+            sockets.append(socket := await gateway.socket())
+            await socket.send(frame)
+            assert json.loads(await socket.recv())["error"]["status"] == 429
+        assert megabytes(gateway) - before < 80
+        await asyncio.gather(*(socket.close() for socket in sockets))
 
 
 @pytest.mark.parametrize("kind", ["sized", "chunked", "websocket"])

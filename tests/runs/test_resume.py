@@ -90,7 +90,7 @@ async def test_a_long_run_is_replayed_across_its_pages(model, node, store):
 
 async def test_a_reader_crosses_a_crash_gap_whose_far_side_is_stored_but_still_held():
     """That lasts one turn of the event loop, which no socket can aim for."""
-    journal = Journal("run", unsaved := Unsaved("log", saved=11), lambda: None)
+    journal = Journal("run", unsaved := Unsaved("log", saved=11))
     journal.seq += SEQ_GAP
     gate, event = journal.hold(), journal.add(Token, "first")
     unsaved.saved = unsaved.events.pop().seq
