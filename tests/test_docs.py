@@ -59,7 +59,8 @@ async def test_the_schemas_describe_the_real_thing(model, start):
     served = {
         (min(route.methods), re.sub("{.*}", "{id}", route.path))
         for route in gateway.app.doors.routes
-        if not re.fullmatch("/|/v1/ws|/openapi.json|/playground.*", route.path)
+        if hasattr(route, "methods")
+        and not re.fullmatch("/|/openapi.json|/playground.*", route.path)
     }
     assert described == served
 

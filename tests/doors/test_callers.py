@@ -49,12 +49,12 @@ async def test_no_route_or_command_gives_a_stranger_anything(model, start, as_ca
     ann = await start(refund, keys=KEYS, key="key-of-ann")
     async with ann.stream(message="a secret", conversation="c1") as events:
         run = (await until(events, "tool_request"))[-1]["run"]
-        verdict = {"run": run, "call": "call_0", "approved": True}
+        verdict = {"call": "call_0", "approved": True}
         bob = as_caller(ann, "key-of-bob")
         owners = [bob, as_caller(ann, await mint(ann)), as_caller(ann, await mint(bob, user="ann"))]
         nobodies = [as_caller(ann, key) for key in (None, "wrong", "gwt_wrong")]
 
-        routes = [r for r in ann.app.doors.routes if r.path not in PUBLIC and r.path != "/v1/ws"]
+        routes = [r for r in ann.app.doors.routes if r.path not in PUBLIC and hasattr(r, "methods")]
         assert len(routes) >= 15
         for route in routes:
             path = re.sub("{.*}", "c1" if "/runs/" not in route.path else run, route.path)
@@ -62,7 +62,8 @@ async def test_no_route_or_command_gives_a_stranger_anything(model, start, as_ca
             for nobody in nobodies:
                 assert (await nobody.http.request(method, path, json=verdict)).status_code == 401
             for other in owners if "{" in route.path and "models" not in path else ():
-                response = await other.http.request(method, path, json=verdict)
+                body = verdict if path.endswith("resolve") else None
+                response = await other.http.request(method, path, json=body)
                 assert response.status_code == (204 if "ai-sdk" in path else 404), path
 
         for nobody in nobodies:
@@ -70,8 +71,8 @@ async def test_no_route_or_command_gives_a_stranger_anything(model, start, as_ca
                 await nobody.socket()
         for other in owners:
             async with other.socket() as socket:
-                for kind in ("subscribe", "cancel", "resolve"):
-                    await socket.send(json.dumps(verdict | {"type": kind}))
+                for kind, fields in (("subscribe", {}), ("cancel", {}), ("resolve", verdict)):
+                    await socket.send(json.dumps({"type": kind, "run": run} | fields))
                     assert json.loads(await socket.recv())["error"]["code"] == "run_not_found"
 
         assert (await ann.http.get(f"/v1/runs/{run}")).json()["status"] == "waiting"
