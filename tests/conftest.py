@@ -8,6 +8,7 @@ from gateway import Gateway
 from gateway.config.load import ENVIRONMENT
 from tests.support.clients import node_js, proxy_to, shop  # noqa: F401
 from tests.support.model import MockModel
+from tests.support.postgres import postgres  # noqa: F401
 from tests.support.redis import redis_server  # noqa: F401
 from tests.support.servers import serving, serving_process
 

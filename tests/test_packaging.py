@@ -22,6 +22,7 @@ def test_the_wheel_holds_the_package_and_nothing_else(unpacked):
     [wheel] = distributions(path=[str(unpacked)])
     names = {str(file) for file in wheel.files}
     wanted = [*ROOT.glob("gateway/**/*.py"), *ROOT.glob("gateway/playground/[!.]*.*")]
+    wanted += ROOT.glob("gateway/**/*.sql")
     assert names >= {path.relative_to(ROOT).as_posix() for path in wanted} | {"gateway/py.typed"}
     metadata = f"streaming_tool_gateway-{wheel.version}.dist-info"
     assert {name.partition("/")[0] for name in names} == {"gateway", metadata}

@@ -22,8 +22,12 @@ def _parser() -> argparse.ArgumentParser:
     setup.add_argument(
         "--tools", nargs="+", action="extend", metavar="FILE_OR_MODULE", help="your @tool functions"
     )
-    setup.add_argument("--store", metavar="PATH|memory|redis://...", help="default a SQLite file")
-    setup.add_argument("--workers", type=int, metavar="N", help="more than one needs Redis")
+    setup.add_argument(
+        "--store", metavar="WHERE", help="a SQLite path, memory, postgresql://... or redis://..."
+    )
+    setup.add_argument(
+        "--workers", type=int, metavar="N", help="more than one needs Postgres or Redis"
+    )
     setup.add_argument(
         "--demo",
         action="store_true",

@@ -101,7 +101,9 @@ class RunSettings(Table, frozen=True):
     send_timeout: Annotated[Seconds, _about("A client that reads nothing is dropped.")] = 60
     request_timeout: Annotated[Seconds, _about("A `tool_request` expires after this.")] = 3600
     shutdown: Annotated[Pause, _about("Running runs get this long after SIGTERM.")] = 25
-    lease: Annotated[Seconds, _about("On Redis, a node silent for this long is dead.")] = 10
+    lease: Annotated[
+        Seconds, _about("On Postgres and Redis, a node silent for this long is dead.")
+    ] = 10
     retention: Annotated[Seconds, _about("Finished runs and idempotency keys are kept.")] = DAY
     memory_retention: Annotated[
         Seconds, _about("Remembered rounds and stored responses are kept.")
@@ -143,10 +145,12 @@ class Settings(Table, frozen=True):
 
     host: Annotated[str, _about("Anything but loopback needs a key.")] = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535), _about("0 picks a free one.")] = 3300
-    workers: Annotated[Positive, _about("Processes. More than one needs Redis.")] = 1
+    workers: Annotated[Positive, _about("Processes. More than one needs Postgres or Redis.")] = 1
     store: Annotated[
         str | None,
-        _about("A SQLite path, `memory` or `redis://…`. Default: in the user's state folder."),
+        _about(
+            "A SQLite path, `memory`, `postgresql://…` or `redis://…`. Default: the app's own file."
+        ),
     ] = None
     demo: Annotated[bool, _about("Use a scripted model and offline tools.")] = False
     model: Annotated[str, _about("Used when a request names none.")] = "qwen3:1.7b"
@@ -179,8 +183,10 @@ class Settings(Table, frozen=True):
                     )
         if len({entry.key for entry in self.keys.values()}) < len(self.keys):
             raise ValueError("two of the `keys` have the same secret")
-        if self.workers > 1 and not self.uses_redis:
-            raise ValueError("`workers` above 1 needs a store that they share: --store redis://…")
+        if self.workers > 1 and not self.store_server:
+            raise ValueError(
+                "`workers` above 1 needs a shared `store`: postgresql://… or redis://…"
+            )
 
     @property
     def patterns(self) -> list[str]:
@@ -192,5 +198,10 @@ class Settings(Table, frozen=True):
         return [*self.aliases, *(name for name in self.patterns if not set(name) & set("*?["))]
 
     @property
-    def uses_redis(self) -> bool:
-        return (self.store or "").startswith(("redis://", "rediss://", "unix://"))
+    def store_server(self) -> str | None:
+        """`None` for a store that needs none."""
+        if (self.store or "").startswith(("postgresql://", "postgres://")):
+            return "postgres"
+        return (
+            "redis" if (self.store or "").startswith(("redis://", "rediss://", "unix://")) else None
+        )

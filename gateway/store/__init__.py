@@ -22,17 +22,22 @@ def with_store(settings: Settings, app: Path, *, inherit: bool = True) -> Settin
 def store_name(settings: Settings) -> str:
     """Fit to be shown: a path, `memory`, or a URL without its password."""
     location = settings.store or "memory"
-    return public_url(location) if settings.uses_redis else location
+    return public_url(location) if settings.store_server else location
 
 
 def make_store(settings: Settings) -> Store:
-    location = settings.store or "memory"
-    if settings.uses_redis:
-        try:
+    location, server = settings.store or "memory", settings.store_server
+    try:
+        if server == "redis":
             from gateway.store.redis import RedisStore
-        except ModuleNotFoundError:
-            raise ConfigError("A Redis store needs the extra: pip install '.[redis]'") from None
-        return RedisStore(location, settings.runs.lease)
+
+            return RedisStore(location, settings.runs.lease)
+        if server == "postgres":
+            from gateway.store.postgres import PostgresStore
+
+            return PostgresStore(location, settings.runs.lease)
+    except ModuleNotFoundError:
+        raise ConfigError(f"This `store` needs an extra: pip install '.[{server}]'") from None
     if "://" in location:
-        raise ConfigError("`store` must be a file's path, `memory`, or a redis:// or rediss:// URL")
+        raise ConfigError("`store` must be a file's path, `memory`, postgresql://… or redis://…")
     return SqliteStore(None if location == "memory" else Path(location).expanduser())

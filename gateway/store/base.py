@@ -17,6 +17,9 @@ FORMAT = 2
 UPGRADE = "upgrade"
 """While records of an earlier format remain, this key's field `from` names that format."""
 
+LONGEST = 1e10
+"""Seconds. A server refuses a time that would overflow."""
+
 
 class Set(Struct, frozen=True, gc=False):
     key: str
@@ -108,6 +111,7 @@ Guard = Equals | Below | Fewer
 Entry = tuple[int, bytes]
 Place = tuple[int, str]
 """In an index: a member's `at`, and the member."""
+NEWEST: Place = (2**53, "")
 
 
 class Change(Struct, frozen=True):

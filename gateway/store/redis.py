@@ -15,7 +15,17 @@ from redis.exceptions import BusyLoadingError, OutOfMemoryError, RedisError, Res
 from gateway.config.redaction import public_url
 from gateway.errors import ConfigError, StoreError
 from gateway.store import redis_scripts as scripts
-from gateway.store.base import FORMAT, UPGRADE, Change, Entry, Guard, Place, check_format
+from gateway.store.base import (
+    FORMAT,
+    LONGEST,
+    NEWEST,
+    UPGRADE,
+    Change,
+    Entry,
+    Guard,
+    Place,
+    check_format,
+)
 from gateway.store.redis_scripts import PREFIX, Command
 
 _FORMAT, _LEASES = f"{PREFIX}format", f"{PREFIX}leases"
@@ -34,7 +44,7 @@ class RedisStore:
         except (ValueError, TypeError, RedisError):  # their text can quote the password
             example = "redis://:PASSWORD@HOST:6379/0, with the password percent-encoded"
             raise ConfigError(f"`store` is not a Redis URL such as {example}") from None
-        self._lease = min(lease, scripts.LONGEST)
+        self._lease = min(lease, LONGEST)
         self._node = ""
 
     def _new_pool(self) -> BlockingConnectionPool:
@@ -80,7 +90,7 @@ class RedisStore:
         return [[(int(id[2:]), data) for id, (_, data) in page] for page in pages]
 
     async def page(self, key: str, after: Place | None, limit: int) -> list[Place]:
-        at, _ = after = after or (2**53, "")
+        at, _ = after = after or NEWEST
         tied, older = await self._ask(
             ("ZREVRANGEBYSCORE", PREFIX + key, at, at, "WITHSCORES"),
             ("ZREVRANGEBYSCORE", PREFIX + key, f"({at}", "-inf", "WITHSCORES", "LIMIT", 0, limit),

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 
 from gateway.store.base import (
+    LONGEST,
     Add,
     Append,
     Below,
@@ -32,7 +33,6 @@ Command = tuple[Argument, ...]
 
 PREFIX = "gateway:"
 DUE, ENDS = f"{PREFIX}ends", f"{PREFIX}ends:"
-LONGEST = 1e10  # seconds; the server refuses an expiry that would overflow
 
 # With a `#!lua` line, a full server refuses a script before it starts, never halfway through.
 _UNLESS_FULL, _EVEN_IF_FULL = "#!lua", "#!lua flags=allow-oom"

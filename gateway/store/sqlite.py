@@ -13,6 +13,7 @@ from gateway.errors import ConfigError, StoreError
 from gateway.store import sqlite_tables as tables
 from gateway.store.base import (
     FORMAT,
+    NEWEST,
     Change,
     Delete,
     Entry,
@@ -112,7 +113,7 @@ class SqliteStore:
             "SELECT at, member FROM members WHERE key = ? AND (at, member) < (?, ?)"
             " ORDER BY at DESC, member DESC LIMIT ?"
         )
-        return await self._rows(query, key, *(after or (2**53, "")), limit)
+        return await self._rows(query, key, *(after or NEWEST), limit)
 
     async def walk(self, prefix: str) -> AsyncIterator[dict[str, float | None]]:
         query = (

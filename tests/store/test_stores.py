@@ -1,6 +1,7 @@
 """What `gateway.store.base` promises, on every store."""
 
 import asyncio
+import random
 
 import pytest
 
@@ -184,3 +185,16 @@ async def test_an_upgrade_outlasts_a_crash_and_a_slow_node_undoes_nothing(connec
     await upgrade(slow, step(be_overtaken))
     await upgrade(slow, step(crash))
     assert await slow.page("i", None, 9) == [(0, "old:1")]
+
+
+async def test_names_may_be_very_long_and_differ_only_at_the_end(connect):
+    store, stem = await connect(), "北" + random.Random(1).randbytes(20_000).hex()
+    a, b = stem + "a", stem + "b"
+    await write(store, Set(a, a, b"1"), Add(a, b, 2), Set(b, a, b"3"), Append(stem, 1, b"4"))
+    await write(store, Index(a + b, a, 1), Index(a + b, b, 1), guards=[Equals(b, b, None)])
+    assert await store.get([a, b]) == [{a: b"1", b: b"2"}, {a: b"3"}]
+    assert await store.get([a], [b]) == [{b: b"2"}]
+    assert await store.read([(stem, 0), (stem + "c", 0)], 1) == [[(1, b"4")], []]
+    [first] = await store.page(a + b, None, 1)
+    assert {first, *await store.page(a + b, first, 9)} == {(1, a), (1, b)}
+    assert [key async for batch in store.walk(a) for key in batch] == [a]

@@ -20,11 +20,13 @@ async def _started_redis(cleanup, folder):
     return server
 
 
-@pytest.fixture(params=["memory", "sqlite", "redis"])
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
 async def store(request, cleanup, tmp_path):
     """What `--store` would be given."""
     if request.param == "redis":
         return (await _started_redis(cleanup, tmp_path)).url
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres").new_store()
     return "memory" if request.param == "memory" else str(tmp_path / "data" / "gateway.db")
 
 

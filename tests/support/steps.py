@@ -7,7 +7,7 @@ import pytest
 from tests.support.model import Reply, calls, end, says, token
 from tests.support.servers import until
 
-durable = pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)
+durable = pytest.mark.parametrize("store", ["sqlite", "redis", "postgres"], indirect=True)
 
 CHARGE = ("charge", {"order": "A1"})
 SLOW_CHARGE = ("charge", {"order": "A1", "slow": True})
