@@ -1,7 +1,7 @@
 FROM python:3.13-slim
 COPY pyproject.toml README.md LICENSE /src/
 COPY gateway /src/gateway
-RUN pip install --no-cache-dir '/src[redis,otel]' \
+RUN pip install --no-cache-dir '/src[postgres,redis,otel]' \
     && useradd --create-home gateway \
     && install -d -o gateway -m 700 /data
 USER gateway

@@ -178,7 +178,9 @@ async def _behind_nginx(ports, folder, cleanup):
 
 
 @pytest.mark.timeout(120 + RUNS)
-@pytest.mark.parametrize(("store", "count"), [("sqlite", 1), ("redis", 2)], indirect=["store"])
+@pytest.mark.parametrize(
+    ("store", "count"), [("sqlite", 1), ("redis", 2), ("postgres", 2)], indirect=["store"]
+)
 async def test_nothing_is_lost_or_repeated(model, process, cleanup, ledger, tmp_path, store, count):
     orders = {f"order{n}": Order(f"order{n}") for n in range(RUNS)}
     model.script(lambda r: orders[r.body["messages"][0]["content"]].reply(r.body["messages"]))
