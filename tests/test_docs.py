@@ -17,6 +17,7 @@ from gateway.doors import openapi
 from tests.support import generated
 from tests.support.model import calls, json_reply, says
 from tests.support.servers import ROOT, serving, spawn
+from tests.support.strict import strict_provider
 from tests.support.weather import OpenMeteo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -107,6 +108,20 @@ async def test_snippets_run(name, model, launch, tmp_path):
     assert commands
     for program, text in commands:
         assert "Found {" in await printed_by(gateway, program, "-c", text), text
+
+
+async def test_the_quick_start_works_on_a_strict_provider(launch, tmp_path):
+    tools, code = snippets(PAGES[0], "python")[:2]
+    (tmp_path / "my_tools.py").write_text(tools)
+    shell = "".join(snippets(PAGES[0], "sh")).splitlines()
+    exported = next(line for line in shell if line.startswith("export LLM_"))
+    env = dict(word.split("=") for word in exported.split()[1:])
+    with strict_provider("openai") as provider:
+        provider.play(tool="find_order", arguments={"order_id": 7})
+        gateway = await launch("--tools", "my_tools.py", env=env | {"LLM_BASE_URL": provider.url})
+        commands = [("sh", line) for line in shell if line.startswith(("curl", "gateway chat"))]
+        for program, text in [*commands, (sys.executable, code)]:
+            assert "shipped" in await printed_by(gateway, program, "-c", text), text
 
 
 async def test_the_drop_in_snippet(model, start):

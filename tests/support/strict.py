@@ -34,11 +34,11 @@ def strict_provider(profile):
 
 
 @asynccontextmanager
-async def strict_gateway(profile, *tools, dialect=None, **settings):
+async def strict_gateway(profile, *tools, dialect=None, upstream=None, **settings):
     """A gateway with the `.provider` behind it."""
     with strict_provider(profile) as provider:
         dialect = dialect or ("anthropic" if profile == "anthropic" else "chat")
-        upstreams = {"main": {"base_url": provider.url, "dialect": dialect}}
+        upstreams = {"main": {"base_url": provider.url, "dialect": dialect} | (upstream or {})}
         async with serving(Gateway(tools, store="memory", upstreams=upstreams, **settings)) as app:
             app.provider = provider
             yield app

@@ -21,9 +21,11 @@ _NO_SUCH_FIELD = re.compile(
     r"|does not support (the \S+ )?param"
 )
 _NOT_TAKEN = re.compile(
-    r"not (be )?support|unsupported|n't support|not (allowed|permitted)|unavailable"
+    r"not (be )?support|unsupported|n't support|not (allowed|permitted)|unavailable|unset"
     rf"|(may|can|is) ?(only|not)|{_NO_SUCH_FIELD.pattern}"
 )
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_ABOUT_A_NUMBER = re.compile(r"value|range|between|greater|less|above|below|most|least|[<>]")
 _CONDITION = re.compile(r"\b(when|unless|if|requires|without)\b(?! (thinking|reasoning))")
 _QUOTED = re.compile(r"""['"`]([a-z_][\w.\[\]]*)['"`]""")
 _PLACE = re.compile(r'"type":"extra_forbidden","loc":\["body",([^\]]+)\]')
@@ -42,7 +44,7 @@ class Advice(NamedTuple):
 
 def advice_for(failure: Failure, request: Outgoing, *, crossed: bool) -> list[Advice]:
     """`crossed` says that the client wrote its request for another dialect."""
-    said = failure.message.lower()
+    said = _CAMEL_HUMP.sub("_", f"{failure.message} ({failure.code.replace('_', ' ')})").lower()
     if failure.code == TOO_LONG:
         return list(_room_to_answer(said))
     found = [*_api(said, request), *_images(said)]
@@ -124,7 +126,7 @@ def _room_to_answer(said: str) -> Iterator[Advice]:
 
 
 def _schemas(said: str, request: Outgoing, crossed: bool) -> Iterator[Advice]:
-    if "'additionalproperties' must be explicitly set" in said:
+    if "'additional_properties' must be explicitly set" in said:
         yield Advice(lessons.CloseObjects())
     elif re.search(r"invalid schema|too many strict|tools\.\d+\.custom: for|too complex", said):
         if crossed:
@@ -193,6 +195,12 @@ def _is_hint(path: str) -> bool:
 
 
 def _drop(path: str, said: str, request: Outgoing) -> Iterator[Advice]:
-    value = None if _NO_SUCH_FIELD.search(said) else encode(request.get(path))
+    given = request.get(path)
+    is_any_number = (
+        type(given) in (int, float)
+        and "model" in said
+        and not (_ABOUT_A_NUMBER.search(said) or re.search(r"(?<![\w.-])-?\d", said))
+    )
+    value = None if is_any_number or _NO_SUCH_FIELD.search(said) else encode(given)
     is_lasting = len(value or b"") <= _LONGEST_VALUE and not _CONDITION.search(said)
     yield Advice(lessons.Drop(path, value), is_lasting)
