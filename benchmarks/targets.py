@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.doors import DOORS, Door, Json, ModelCall
 from benchmarks.processes import Server, free_port, serving
+from tests.support.postgres import running_postgres
 
 TOOLS = Path(__file__).parent / "tools"
 
@@ -26,6 +27,21 @@ class Rig:
         return f"http://127.0.0.1:{self.mock_port}/v1"
 
 
+@asynccontextmanager
+async def store_at(kind: str, rig: Rig, folder: Path) -> AsyncIterator[str]:
+    """What `--store` is given for a new one. Its server shares the load's core."""
+    if kind == "redis":
+        port = free_port()
+        redis = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
+        async with serving(redis, port, rig.load_core, folder):
+            yield f"redis://127.0.0.1:{port}"
+    elif kind == "postgres":
+        with running_postgres() as server:
+            yield server.url
+    else:
+        yield str(folder / "store.db")
+
+
 @dataclass(frozen=True)
 class Gateway:
     """Default settings, but for what is named here."""
@@ -39,12 +55,8 @@ class Gateway:
     @asynccontextmanager
     async def start(self, rig: Rig, folder: Path) -> AsyncIterator[Server]:
         async with AsyncExitStack() as stack:
-            store, config = folder / "store.db", self.config
-            if self.store == "redis":
-                port = free_port()
-                redis = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
-                await stack.enter_async_context(serving(redis, port, rig.load_core, folder))
-                store = f"redis://127.0.0.1:{port}"
+            store = await stack.enter_async_context(store_at(self.store, rig, folder))
+            config = self.config
             if self.dialect != "chat":
                 config += f'\n[upstreams.mock]\ndialect = "{self.dialect}"\n'
                 config += f'base_url = "{rig.upstream}"\nmodels = ["bench"]\n'

@@ -6,6 +6,8 @@ from benchmarks.suites.core import burst, paced, request, warm_up
 from benchmarks.targets import Gateway, Target
 from benchmarks.trial import Figures, Trial, Workload
 
+STORES = ("sqlite", "redis", "postgres")
+
 
 async def retention(trial: Trial) -> Figures:
     """Sizes after each tenth of the runs. Level means no higher late than around the middle."""
@@ -38,7 +40,7 @@ async def conversation(trial: Trial) -> Figures:
 
 
 def workloads() -> list[Workload]:
-    stores = [Target(name, Gateway(store=name), "native") for name in ("none", "sqlite", "redis")]
+    stores = [Target(name, Gateway(store=name), "native") for name in ("none", *STORES)]
     expiring = Target("sqlite", Gateway(config="[runs]\nretention = 3\n"), "native")
     return [
         Workload("store-paced", paced, stores, "none", warm_up=warm_up, oftener=5),

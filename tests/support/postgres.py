@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -53,10 +54,18 @@ class PostgresServer:
             await connection.close()
 
 
-@pytest.fixture(scope="session")
-def postgres():
+@contextmanager
+def running_postgres():
     with TemporaryDirectory(prefix="gateway-postgres-") as folder:
         server = PostgresServer(folder)
         server.start()
+        try:
+            yield server
+        finally:
+            server.crash()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
         yield server
-        server.crash()
