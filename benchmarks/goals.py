@@ -30,6 +30,12 @@ RATIOS = [
     ("store-paced", "µs/token", ["sqlite"], 1.15, ["none"]),
 ]
 LIMITS = [("tool-turn", "seconds", 3.6), ("mcp-round", "ms", 300), ("start", "seconds", 1)]
+LIMITS += [("tool-search", "ms/search", 2)]
+FLOORS = [
+    ("tool-search", "% fewer tool bytes", 95),
+    ("tool-search", "% offered at once", 88),
+    ("tool-search", "% found", 80),
+]
 # Goals that are stated in words, as numbers.
 LEVEL = 1.1
 ABOUT_TENFOLD = 12
@@ -78,6 +84,9 @@ def limits(results: Results) -> Iterator[Goal]:
         for target, value in results.medians(workload, figure).items():
             if target not in results.peers:
                 yield Goal(f"{workload} {figure}: {target}", value, limit)
+    for workload, figure, floor in FLOORS:
+        for target, value in results.medians(workload, figure).items():
+            yield Goal(f"{workload} {figure}: {target}", value, floor, at_least=True)
     for target, streams in results.medians("open-streams", "streams").items():
         # A dropped stream fails the workload, so fewer can only mean that fewer were opened.
         gap = "the open-file limit is too low" if streams < STREAMS else ""

@@ -4,10 +4,12 @@ import json
 import sys
 
 from benchmarks.mock.script import Script
+from benchmarks.suites import search
 from benchmarks.suites.core import request, seconds_to_answer, warm_up
 from benchmarks.targets import TOOLS, Gateway, Target, doors
 from benchmarks.trial import Figures, Trial, Workload
 
+ALL_OFFERED = "tools.max_offered = 200"
 MCP = f"""
 [mcp.naps]
 command = {json.dumps(sys.executable)}
@@ -30,9 +32,12 @@ async def many_tools(trial: Trial) -> Figures:
 def workloads() -> list[Workload]:
     offers = [
         Target("1-tool", Gateway(), "drop-in"),
-        Target("200-tools", Gateway(tools=("wait.py", "catalogue.py")), "drop-in"),
+        Target(
+            "200-tools", Gateway(tools=("wait.py", "catalogue.py"), config=ALL_OFFERED), "drop-in"
+        ),
     ]
     return [
         Workload("mcp-round", mcp_round, doors("drop-in", "native", program=Gateway(config=MCP))),
         Workload("many-tools", many_tools, offers, "1-tool", warm_up=warm_up),
+        *search.workloads(),
     ]

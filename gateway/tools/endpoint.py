@@ -72,6 +72,8 @@ class Endpoint:
             max_bytes=4 * (self.max_chars + 1),  # enough, in any script, to be marked as cut
         )
         reply.check()
+        if "\0" in reply.text:
+            return f"The service answered {reply.status} with a binary file, which is not shown."
         return reply.text or f"The service answered {reply.status} with no content."
 
     def _filled(self, placed: list[tuple[Parameter, Any]]) -> str:

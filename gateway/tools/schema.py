@@ -93,6 +93,8 @@ def modern(node: Any) -> Any:
             is_exclusive = node.pop(exclusive)
             if is_exclusive and bound in node:
                 node[exclusive] = node.pop(bound)
+    if "oneOf" in node and "anyOf" not in node:  # written for alternatives that overlap, too
+        node["anyOf"] = node.pop("oneOf")
     if isinstance(node.get("required"), bool):
         del node["required"]
     if isinstance(node.get("required"), list) and isinstance(node.get("properties"), dict):

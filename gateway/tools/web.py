@@ -55,6 +55,8 @@ class Web:
                         break
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise ToolError(f"{service} could not be reached.") from error
+        except httpx.InvalidURL as error:
+            raise ToolError(f"{service} was not asked: the URL is too long or invalid.") from error
         except httpx.RequestError as error:
             raise ToolError(
                 f"{service} broke off ({type(error).__name__}), so the outcome is unknown."

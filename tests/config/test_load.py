@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from gateway import __version__
+from gateway import Gateway, Quota, __version__
 from gateway.config.load import load_settings
 from gateway.config.redaction import Redactor
 from gateway.errors import ConfigError
@@ -107,6 +107,22 @@ def test_a_badly_pasted_key_is_named_but_not_quoted(load, place, flaw):
     with pytest.raises(ConfigError, match=f"`{table}`: a key must be one line") as refusal:
         load(f'upstreams.local.base_url = "http://local.test"\n{place} = "pasted-secret{flaw}"')
     assert "pasted-secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("given", "named"),
+    [
+        ({"max_rounds": True}, "`max_rounds`"),
+        ({"upstreams": ["http://local.test"]}, "`upstreams`"),
+        ({"tool_settings": {"builtin": "search_web"}}, "`tools.builtin`"),
+        ({"keys": {"a": {"key": "k", "quota": Quota(concurrent_runs="x")}}}, "concurrent_runs`"),
+        ({"tools": "orders.py"}, "`tools`"),
+        ({"config": 5}, "`config`"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(given, named):
+    with pytest.raises(ConfigError, match=named):
+        Gateway(store="memory", **given)
 
 
 def test_a_passphrase_is_redacted_whole(load):

@@ -14,6 +14,7 @@ from gateway.config.tool_settings import McpSettings, ToolSettings
 from gateway.tools.base import ToolContext
 from gateway.tools.invoke import outcome_of
 from gateway.tools.sources import build_sources
+from tests.support.model import calls, says
 
 SERVER = str(Path(__file__).with_name("mcp_server.py"))
 FILESYSTEM_SERVER = Path(__file__).parents[1] / "node/node_modules/.bin/mcp-server-filesystem"
@@ -82,6 +83,52 @@ async def service(answer):
         yield f"http://127.0.0.1:{runner.addresses[0][1]}", requests
     finally:
         await runner.cleanup()
+
+
+def mcp_answering(tools, result=None, instructions=None):
+    """An MCP server that says what an SDK would not let it.
+
+    `tools` may be a function of the cursor. Without a `result`, a call's arguments are its result.
+    """
+
+    async def handle(request):
+        if not request.body or "id" not in request.body:
+            return web.Response(status=202 if request.body else 405)
+        params = request.body.get("params") or {}
+        reply = {"error": {"code": -32601, "message": "Method not found"}}
+        match request.body["method"]:
+            case "initialize":
+                about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
+                about |= {"protocolVersion": "2025-06-18", "instructions": instructions}
+                reply = {"result": about}
+            case "tools/list":
+                page = tools(params.get("cursor")) if callable(tools) else {"tools": tools}
+                reply = {"result": page} if page else reply
+            case "tools/call":
+                reply = {"result": result(params["arguments"]) if result else params["arguments"]}
+        return web.json_response({"jsonrpc": "2.0", "id": request.body["id"]} | reply)
+
+    return handle
+
+
+def told(request):
+    """The results in a request to the model."""
+    return [m["content"] for m in request.body["messages"] if m["role"] == "tool"]
+
+
+def offered(request):
+    return [tool["function"]["name"] for tool in request.body["tools"]]
+
+
+async def outcomes(model, gateway, *wanted):
+    """What the model is told of these (name, arguments) calls. Approvals are given."""
+    model.script(calls(*wanted), says("ok"))
+    async with gateway.stream(message="hi") as events:
+        async for event in events:
+            if event["type"] == "tool_request":
+                verdict = {"call": event["call"], "approved": True}
+                await gateway.http.post(f"/v1/runs/{event['run']}/resolve", json=verdict)
+    return told(model.requests[-1])
 
 
 def answering(status, text="", **options):

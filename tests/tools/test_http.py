@@ -1,4 +1,5 @@
 import asyncio
+import json
 import socket
 from contextlib import suppress
 from urllib.parse import unquote
@@ -7,8 +8,9 @@ import pytest
 from aiohttp import web
 
 from gateway.callers import Caller
+from gateway.errors import ConfigError
 from gateway.tools.base import ToolError
-from tests.tools.driver import answering, context, service, toolbox
+from tests.tools.driver import answering, build, context, outcomes, service, toolbox
 
 
 def declared(url, max_result_chars=1000, **fields):
@@ -68,6 +70,55 @@ async def test_one_callers_cookie_is_not_sent_for_the_next():
         assert await box.call("look") == "The service answered 204 with no content."
         await box.call("look", context(caller="bob"))
     assert "Cookie" not in requests[1].headers
+
+
+async def test_blanks_in_the_url_are_filled_and_stay_where_they_are():
+    parameters = {"properties": {"id": {}, "by": {}, "note": {}}}
+    async with (
+        service({}) as (url, requests),
+        declared(url + "/orders/{id}?by={by}", method="PUT", parameters=parameters) as box,
+    ):
+        assert box.tools["look"].parameters["required"] == ["id", "by"]
+        await box.call("look", id=7, by="a&admin=1", note="x")
+        await box.call("look", id="a/b?c#%2e%2e", by="me")
+        for climbing in (
+            "..",
+            ".",
+            "",
+            "../admin",
+            "7/../../admin",
+            "..\\admin",
+            "..;/admin",
+            None,
+        ):
+            with pytest.raises(ToolError, match="Invalid arguments: id"):
+                await box.call("look", id=climbing, by="me")
+    assert [(r.method, r.raw_path, r.body) for r in requests] == [
+        ("PUT", "/orders/7?by=a%26admin%3D1", {"note": "x"}),
+        ("PUT", "/orders/a%2Fb%3Fc%23%252e%252e?by=me", {}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [("http://{id}.shop.test/", "part of the host"), ("http://shop.test/{typo}", "has {typo}")],
+)
+def test_a_blank_that_cannot_be_filled_stops_the_start(url, cause):
+    with pytest.raises(ConfigError, match=cause):
+        build(
+            http={"look": {"url": url, "description": "", "parameters": {"properties": {"id": {}}}}}
+        )
+
+
+async def test_only_the_secret_in_a_url_is_hidden(model, start, monkeypatch):
+    monkeypatch.setenv("BOT_TOKEN", "token-in-path")
+    answer = {"created_at": "2027-01-01", "echo": "key/in+query token-in-path customer_id"}
+    async with service(answer) as (url, _):
+        url += "/bottoken-in-path?sort_key=created_at&api_key=key%2Fin%2Bquery"
+        look = {"url": url, "description": "", "headers": {"X-Partition-Key": "customer_id"}}
+        gateway = await start(tool_settings={"http": {"look": look}})
+        [result] = await outcomes(model, gateway, ("look", {}))
+    assert json.loads(result) == answer | {"echo": "[redacted] [redacted] customer_id"}
 
 
 async def hang_up(request):

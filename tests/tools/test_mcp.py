@@ -153,10 +153,11 @@ async def test_a_call_turned_away_for_a_forgotten_session_gets_a_new_one():
             assert json.loads(await box.call("about"))["pid"] == server.process.pid
 
 
-async def test_the_older_sse_transport():
+async def test_the_older_sse_transport_is_found_even_where_it_is_not_named():
     with running("sse", "handshake") as server:
-        async with toolbox(mcp={"shop": server.settings}) as box:
-            assert json.loads(await box.call("about"))["token"] == "t0ken"
+        for transport in ("sse", "http"):
+            async with toolbox(mcp={"shop": server.settings | {"transport": transport}}) as box:
+                assert json.loads(await box.call("about"))["token"] == "t0ken"
 
 
 async def test_down_at_start_then_up_and_gone_at_close(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -117,7 +118,8 @@ def test_heavy_libraries_wait_until_they_are_needed():
 import sys
 from gateway import Gateway
 Gateway(store="memory")
-print(sys.modules.keys() & {"mcp", "httpx2", "redis", "prometheus_client", "opentelemetry"})
+heavy = {"numpy", "yaml", "mcp", "httpx2", "redis", "prometheus_client", "opentelemetry"}
+print(sys.modules.keys() & heavy)
 """
     assert subprocess.check_output([sys.executable, "-c", program]) == b"set()\n"
 
@@ -138,6 +140,17 @@ def test_desktop_file_is_read_as_it_is(tmp_path, monkeypatch, encoding, key):
         "文件": McpSettings(command="npx", args=["-p", "80"], env={"A": "true"}),
         "remote": McpSettings(url="https://a/", headers={"K": "tt"}),
         "older": McpSettings(url="https://b/", transport="sse"),
+    }
+
+
+def test_an_editors_file_has_comments_and_variables_of_its_own(tmp_path):
+    (path := tmp_path / ".vscode/settings.json").parent.mkdir()
+    path.write_text("""{"mcp": {"servers": { // ours
+        /* "old": {"command": "gone"}, */
+        "a": {"command": "${workspaceFolder}${/}run", "args": ["http://a/*b*/", "${userHome}",],},
+    }}}""")
+    assert read_servers(str(path)) == {
+        "a": McpSettings(command=f"{tmp_path}/run", args=["http://a/*b*/", str(Path.home())])
     }
 
 

@@ -7,15 +7,7 @@ from gateway import ToolContext
 from tests.support.model import calls, says
 from tests.support.servers import only, until
 from tests.support.weather import OpenMeteo
-from tests.tools.driver import SERVER
-
-
-def told(request):
-    return [m["content"] for m in request.body["messages"] if m["role"] == "tool"]
-
-
-def offered(request):
-    return {tool["function"]["name"] for tool in request.body["tools"]}
+from tests.tools.driver import SERVER, offered, told
 
 
 async def test_weather_is_on_by_default(model, start, monkeypatch):
@@ -25,7 +17,7 @@ async def test_weather_is_on_by_default(model, start, monkeypatch):
         cities = (("get_current_weather", {"location": city}) for city in ("北京", "上海"))
         model.script(calls(*cities), says("ok"))
         await (await start()).run()
-    assert offered(model.requests[0]) == {"get_current_weather"}
+    assert offered(model.requests[0]) == ["get_current_weather"]
     assert [json.loads(report)["temperature"] for report in told(model.requests[1])] == [5, 11]
 
 

@@ -12,11 +12,14 @@ def request(asked: ModelCall) -> Json:
     messages = [m.native[0] if m.native else m.chat for m in asked.messages]
     if upstream.assistant_fields or upstream.call_fields:
         messages = [_completed(message, upstream) for message in asked.messages]
+    given = len(prompt.instructions) + len(prompt.messages)
     if prompt.dialect != "chat":
         said = [
             message for message in messages if message.get("content") or message["role"] != "system"
         ]
         messages = _with_media_after_results(said)
+    elif len(messages) > given and any(map(_has_media, messages)):  # not only the client's
+        messages = _with_media_after_results(messages)
     body = {**prompt.options, "model": asked.model, "messages": messages}
 
     if asked.server_tools:
@@ -41,16 +44,21 @@ def request(asked: ModelCall) -> Json:
     return body
 
 
+def _has_media(message: Json) -> bool:
+    parts = message["role"] == "tool" and message.get("content")
+    return isinstance(parts, list) and any(part.get("type") != "text" for part in parts)
+
+
 def _with_media_after_results(messages: list[Json]) -> list[Json]:
-    """A tool message holds only text here, so other dialects' images follow as the user's."""
+    """A tool message holds only text here, so a result's images follow as the user's."""
     moved: list[Json] = []
     media: list[Json] = []
     for message, following in pairwise([*messages, {"role": ""}]):
-        if message["role"] == "tool" and isinstance(parts := message["content"], list):
+        if message["role"] == "tool" and isinstance(parts := message.get("content"), list):
             label = {"type": "text", "text": f"From tool call {message['tool_call_id']}:"}
-            if found := [part for part in parts if part["type"] != "text"]:
+            if found := [part for part in parts if part.get("type") != "text"]:
                 media += [label, *found]
-            text = "\n\n".join(part["text"] for part in parts if part["type"] == "text")
+            text = "\n\n".join(part["text"] for part in parts if part.get("type") == "text")
             message = message | {"content": text or "See the next message."}
         moved.append(message)
         if media and following["role"] != "tool":

@@ -116,7 +116,9 @@ class Operation:
         explode = style in ("form", "deepObject") if given.explode is None else given.explode
         style = "json" if any("json" in kind for kind in given.content) else style
         self.parameters[argument] = Parameter(given.name, given.place, style, explode)
-        self._add(argument, schema, given.description, required)
+        renamed = "" if argument == given.name else f"`{given.name}` in the {given.place}."
+        about = " ".join(filter(None, (renamed, given.description)))
+        self._add(argument, schema, about or None, required)
 
     def _add_body(self, document: Json, body: _Body, argument: str) -> None:
         """An object's fields stand beside the parameters, unless that would change its meaning."""
