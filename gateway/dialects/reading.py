@@ -1,39 +1,26 @@
-"""How a reply is read: passed on in its own frames, or through the stages that its text needs."""
+"""The stages that a reply's text needs, unless it is passed on in the upstream's own frames."""
 
-from gateway.config.settings import UpstreamSettings
 from gateway.dialects.anthropic import blocks, writer
-from gateway.dialects.base import Dialect, Reader
-from gateway.messages import Prompt
+from gateway.messages import Json, Prompt
 from gateway.streaming.assembler import Assembler
 from gateway.streaming.stages import StopSequences, TextStage, ThinkTags
 from gateway.streaming.text_calls import TextCalls, Written
 
 
-def reader_for(
-    reply: Assembler,
-    prompt: Prompt,
-    dialect: Dialect,
-    upstream: UpstreamSettings,
-    *,
-    forward: bool,
-    has_server_tools: bool,
-) -> tuple[Reader, list[TextStage]]:
-    """With `forward`, a client of the upstream's own dialect gets what the upstream sent."""
-    is_at_home = forward and prompt.dialect == dialect.name
-    has_tools = (has_server_tools or prompt.tools) and prompt.options.get("tool_choice") != "none"
-    reads_calls = upstream.text_tool_calls and has_tools
-    if is_at_home and not reads_calls:
-        return dialect.reader(reply, prompt), []
-
-    stages: list[TextStage] = [] if is_at_home else [ThinkTags(reply.add_reasoning)]
+def stages_for(
+    reply: Assembler, prompt: Prompt, *, reads_tags: bool, reads_calls: bool
+) -> list[TextStage]:
+    stages: list[TextStage] = [ThinkTags(reply.add_reasoning)] if reads_tags else []
     if stop := prompt.options.get("stop"):
         stages.append(_stop_stage(reply, prompt, [stop] if isinstance(stop, str) else stop))
     if reads_calls:
         stages.append(_call_stage(reply, prompt))
-    reader = dialect.reader(reply, None)
-    shape = prompt.options.get("response_format")
-    reader.wants_json = bool(shape) and shape != {"type": "text"}
-    return reader, stages
+    return stages
+
+
+def wants_json(prompt: Prompt) -> bool:
+    shape: Json = prompt.options.get("response_format") or {}
+    return shape.get("type") not in (None, "text")
 
 
 def _stop_stage(reply: Assembler, prompt: Prompt, sequences: list[str]) -> TextStage:

@@ -14,7 +14,7 @@ from gateway.upstream.request import Written
 from gateway.upstream.socket_reader import pour
 
 _LINGER = 0.2
-"""After the last event, how long to wait for the body's end, so the connection can be reused."""
+"""After the answer, how long to wait for its usage and the body's end, which frees the socket."""
 
 _TICKS = 20
 """How often progress is checked within an upstream's `timeout`."""
@@ -77,11 +77,11 @@ class Exchange:
                 finally:
                     await body.aclose()
         except TimeoutError:
-            if not reader.ended:
+            if not reader.has_answer:
                 message = f"The upstream made no progress for {self._patience:g} s (its `timeout`)."
                 raise UpstreamError(message, 504, "upstream_timeout") from None
         except NETWORK_ERRORS as error:
-            if not (reader.ended or reader.reply.is_concluded):
+            if not (reader.has_answer or reader.reply.is_concluded):
                 raise broken_off(error) from None
         finally:
             self._timer.cancel()
@@ -102,7 +102,7 @@ class Exchange:
             if self._on_output and reader.reply.has_output:
                 self._on_output()
                 self._on_output = None
-            if reader.ended:
+            if (reader.ended or reader.reply.is_stopped) and self._deadline.when() is None:
                 self._give_up_in(_LINGER)
         return self._audience.publish(len(chunk)) and not reader.ended
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from gateway.config.settings import Limits
+from gateway.dialects import reading
 from gateway.dialects.base import Reader
 from gateway.errors import Failure, GatewayError, UpstreamError
-from gateway.messages import Json, Message, Prompt
+from gateway.messages import Json, Message
 from gateway.streaming.assembler import Assembler
 from gateway.upstream.exchange import Audience, Exchange
 from gateway.upstream.fitting.fitter import Fitter
-from gateway.upstream.request import ModelRequest, Written
+from gateway.upstream.request import ModelRequest
 from gateway.upstream.router import Attempts, Router, Target
 
 
@@ -38,7 +39,8 @@ class _Author(Struct, frozen=True):
         return self.reader.has_own_output
 
     def signed(self, entry: Json) -> Message:
-        return Message(entry, self.dialect, self.reader.native(), self.upstream)
+        native = None if self.reader.reply.is_stopped else self.reader.native()
+        return Message(entry, self.dialect, native, self.upstream)
 
 
 class Model(Struct, frozen=True):
@@ -64,7 +66,7 @@ class Model(Struct, frozen=True):
         fitter = Fitter(request, target)
         while True:
             try:
-                return await self._send(target, fitter.written, request.prompt, reply)
+                return await self._send(target, fitter, request, reply)
             except UpstreamError as error:
                 if reply.has_output or not fitter.adapt(error.failure):
                     raise
@@ -74,11 +76,23 @@ class Model(Struct, frozen=True):
                     self.watcher.hints_dropped(fitter.written.dropped)
 
     async def _send(
-        self, target: Target, written: Written, prompt: Prompt, reply: Assembler
+        self, target: Target, fitter: Fitter, request: ModelRequest, reply: Assembler
     ) -> None:
-        connection, failure = target.connection, None
+        connection, written, prompt, failure = (
+            target.connection,
+            fitter.written,
+            request.prompt,
+            None,
+        )
         reader = written.dialect.reader(reply, prompt if written.forwards else None)
-        reply.begin(_Author(connection.name, written.dialect.name, reader))
+        stages = []
+        if not written.forwards:
+            reader.wants_json = reading.wants_json(prompt)
+            is_at_home = request.forward and prompt.dialect == connection.dialect.name
+            stages = reading.stages_for(
+                reply, prompt, reads_tags=not is_at_home, reads_calls=fitter.reads_calls
+            )
+        reply.begin(_Author(connection.name, written.dialect.name, reader), stages)
         self.watcher.model_called(connection.name, target.model)
         try:
             exchange = Exchange(reader, self.audience, self.limits, self.watcher.model_spoke)

@@ -39,6 +39,11 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
         given = len(self.prompt.instructions) + len(self.prompt.messages)
         return self.forward and not self.server_tools and len(self.messages) == given
 
+    @property
+    def may_call(self) -> bool:
+        has_tools = bool(self.server_tools or self.prompt.tools)
+        return has_tools and self.prompt.options.get("tool_choice") != "none"
+
 
 class Written(Struct, frozen=True):
     """`dropped` names the hints that were left out."""

@@ -1,6 +1,8 @@
 import httpx2
 import pytest
 
+from tests.support.dialects import LEAST, PATHS, Use, answer
+
 
 @pytest.fixture
 def gateway_on(start, cleanup):
@@ -13,3 +15,21 @@ def gateway_on(start, cleanup):
         return gateway
 
     return gateway_on
+
+
+@pytest.fixture
+def send(model, gateway_on):
+    """Posts a body, and gives the response and the body that the upstream got, if any."""
+
+    async def send(door, dialect, body, *tools, headers=None, **settings):
+        gateway = await gateway_on(dialect, *tools, **settings)
+        rounds = [answer(dialect, Use("clock", {}))] * len(tools)
+        model.script(*rounds, answer(dialect, "ok"))
+        response = await gateway.http.post(PATHS[door], json=LEAST[door] | body, headers=headers)
+        if not model.requests:
+            return response, None
+        assert response.status_code == 200, response.text
+        ours = ("model", "stream", "stream_options")
+        return response, {k: v for k, v in model.requests[0].body.items() if k not in ours}
+
+    return send

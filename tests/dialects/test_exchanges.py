@@ -9,11 +9,10 @@ import aiohttp
 import msgspec
 import pytest
 
-from tests.support.dialects import DIALECTS, answer
+from tests.support.dialects import DIALECTS, PATHS, answer
 from tests.support.model import Reply
 from tests.support.servers import SHARED
 
-PATHS = {"chat": "/v1/chat/completions", "anthropic": "/v1/messages", "responses": "/v1/responses"}
 ONLY_ITS_OWN_PROVIDER_HAS = re.compile(
     rb'audio"|"video_url"|"document_url"|"file_(id|url)"|"source":\{"type":"url","url":"[^"]*pdf'
     rb'|"computer_\d|"server_tool_use"|"citations":\{"enabled":true|"logprobs":[t1-9]|"grammar"'

@@ -5,11 +5,8 @@ import copy
 import pytest
 
 from gateway import tool
-from tests.support.dialects import DIALECTS, Use, answer
+from tests.support.dialects import DIALECTS, HI, PATHS, answer
 
-PATHS = {"chat": "/v1/chat/completions", "anthropic": "/v1/messages", "responses": "/v1/responses"}
-HI = [{"role": "user", "content": "hi"}]
-LEAST = {"chat": {"messages": HI}, "anthropic": {"messages": HI}, "responses": {"input": HI}}
 MARK = {"cache_control": {"type": "ephemeral"}}
 PNG, PDF = "data:image/png;base64,AAAA", "data:application/pdf;base64,BBBB"
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
@@ -109,24 +106,6 @@ SAME_REQUEST = {
 @tool
 async def clock() -> str:
     return "noon"
-
-
-@pytest.fixture
-def send(model, gateway_on):
-    """Posts a body, and gives the response and the body that the upstream got, if any."""
-
-    async def send(door, dialect, body, *tools, headers=None, **settings):
-        gateway = await gateway_on(dialect, *tools, **settings)
-        rounds = [answer(dialect, Use("clock", {}))] * len(tools)
-        model.script(*rounds, answer(dialect, "ok"))
-        response = await gateway.http.post(PATHS[door], json=LEAST[door] | body, headers=headers)
-        if not model.requests:
-            return response, None
-        assert response.status_code == 200, response.text
-        ours = ("model", "stream", "stream_options")
-        return response, {k: v for k, v in model.requests[0].body.items() if k not in ours}
-
-    return send
 
 
 @pytest.mark.parametrize("door", DIALECTS)

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from tests.support.model import DONE, Reply, call, chunk, fragment, json_reply, token
 
 DIALECTS = ("chat", "anthropic", "responses")
+PATHS = {"chat": "/v1/chat/completions", "anthropic": "/v1/messages", "responses": "/v1/responses"}
+HI = [{"role": "user", "content": "hi"}]
+LEAST = {"chat": {"messages": HI}, "anthropic": {"messages": HI}, "responses": {"input": HI}}
 
 
 @dataclass

@@ -46,8 +46,12 @@ class Recording:
         expected, done = self.expected, events[-1]
         assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
         assert only(events, "done") == [done]
-        assert "".join(e["text"] for e in only(events, "token")) == done["text"] == expected["text"]
-        assert "".join(e["text"] for e in only(events, "reasoning")) == expected["reasoning"]
+        text, reasoning = expected["text"], expected["reasoning"]
+        if text.startswith("<think>"):  # the labels keep the tags in the text
+            thought, _, text = text.removeprefix("<think>").partition("</think>")
+            text, reasoning = text.lstrip(), thought.lstrip()
+        assert "".join(e["text"] for e in only(events, "token")) == done["text"] == text
+        assert "".join(e["text"] for e in only(events, "reasoning")) == reasoning
         if usage := expected.get("usage"):
             assert done["usage"]["completion_tokens"] == usage["output"]
         if expected["error"]:

@@ -48,13 +48,19 @@ class Fitter:
         self._last: Outgoing | None = None
         dialect = target.connection.dialect
         if request.is_relayed and request.prompt.dialect == dialect.name and not target.is_fallback:
-            call = self._call(dialect, request.messages, dialect.legal_id, forwards=True)
+            forwards = not self.reads_calls
+            call = self._call(dialect, request.messages, dialect.legal_id, forwards=forwards)
             body = encode(dialect.request(call))
-            self.written = Written(dialect, body, request.prompt.headers, call.stream, True)
+            self.written = Written(dialect, body, request.prompt.headers, call.stream, forwards)
         else:
             self._subject = (target.model, _reasoning_of(request.prompt))
             self._known = target.connection.memory.lessons(self._subject)
             self._last, self.written = self._write(self._known)
+
+    @property
+    def reads_calls(self) -> bool:
+        """Whether the reply's text is to be searched for calls."""
+        return self._target.connection.settings.text_tool_calls and self._request.may_call
 
     def adapt(self, refusal: Failure) -> bool:
         """Whether there is another form to try."""
@@ -109,7 +115,7 @@ class Fitter:
         if stops and dialect.name == "anthropic" and upfront.has_blank(stops):
             lessons = (*lessons, ApplyStops())
         own_stops = stops and ApplyStops() in lessons
-        forwards = request.forward and at_home and not own_stops
+        forwards = request.forward and at_home and not (own_stops or self.reads_calls)
 
         headers, dropped = prompt.headers if at_home else {}, hints.dropped(prompt, dialect)
         messages = request.messages
