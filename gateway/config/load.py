@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -50,16 +51,23 @@ def load_settings(
 
 def _read(file: Path, environ: Mapping[str, str]) -> Json:
     try:
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{file}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{file}: not valid TOML: {error}") from None
+        raise ConfigError(f"{file}: not valid TOML: {error}{_odd_character(text, error)}") from None
     expanded: Json = _expand(table, environ, f"{file}: `")
     _anchor_paths(expanded, file.resolve().parent)
     return expanded
+
+
+def _odd_character(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """One pasted from a web page looks just like the space or quote that it stands for."""
+    place = re.search(r"line (\d+), column (\d+)", str(error))
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if found.isascii() else f": a {unicodedata.name(found, 'control character').lower()}"
 
 
 def _expand(value: Any, environ: Mapping[str, str], place: str) -> Any:

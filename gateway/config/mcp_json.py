@@ -19,6 +19,11 @@ _SYNONYMS = {"serverUrl": "url", "httpUrl": "url"}
 _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}]+?)(?::-(?P<default>[^}]*))?\}")
 
 
+class _Switch(msgspec.Struct):
+    disabled: bool | None = None
+    enabled: bool | None = None
+
+
 def read_servers(path: str, skip: Container[str] = ()) -> dict[str, McpSettings]:
     try:
         data = Path(path).read_bytes()
@@ -39,7 +44,8 @@ def read_servers(path: str, skip: Container[str] = ()) -> dict[str, McpSettings]
     for name, entry in entries.items():
         try:
             entry = msgspec.convert(entry, dict[str, Any])
-            if name not in skip and not entry.get("disabled") and entry.get("enabled", True):
+            switch = msgspec.convert(entry, _Switch, strict=False)
+            if name not in skip and not switch.disabled and switch.enabled is not False:
                 servers[name] = _settings(entry, _workspace(Path(path)))
         except (ValueError, msgspec.ValidationError) as error:
             raise ConfigError(f"tools.mcp_json: server {name!r} in {path}: {error}") from error
@@ -62,9 +68,21 @@ def _settings(entry: dict[str, Any], workspace: Path) -> McpSettings:
     }
     renamed = {_SYNONYMS.get(key, key): value for key, value in entry.items()}
     fields = {k: _expand(renamed[k], variables) for k in _KEPT if renamed.get(k) not in (None, "")}
+    if entry.get("envFile"):
+        file = workspace / str(_expand(entry["envFile"], variables))
+        fields["env"] = _env_file(file) | msgspec.convert(fields.get("env", {}), dict[str, str])
     if "sse" in (entry.get("type"), entry.get("transport")):
         fields["transport"] = "sse"
     return msgspec.convert(fields, McpSettings)
+
+
+def _env_file(file: Path) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    if not file.is_file():
+        raise ValueError(f"`envFile`: there is no {file}")
+    values = dotenv_values(file, encoding="utf-8-sig")
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _expand(value: Any, variables: dict[str, str]) -> Any:

@@ -41,8 +41,7 @@ class Schema:
         Raises `ToolError` if they are wrong.
         """
         if _LONG_NUMBER.search(text):
-            with suppress(msgspec.DecodeError):
-                arguments = self._rewritten(_EXACTLY.decode(text), self._exact)
+            arguments = self._rewritten(_decoded(text), self._exact)
         if self._validator.is_valid(arguments):
             return arguments
         arguments = self._rewritten(arguments, self._mended)
@@ -98,9 +97,9 @@ class Schema:
             return _LEFT_OUT
         if isinstance(value, str):
             text = value.lower() if value.lower() in ("true", "false") else value
-            with suppress(ValueError, msgspec.DecodeError):
-                jsontext.decode(text.encode())  # for its limit on depth
-                if place.takes(meant := _EXACTLY.decode(text)):
+            with suppress(ValueError):
+                jsontext.decode(text.encode())  # for its limits
+                if place.takes(meant := _decoded(text)):
                     return self._exact(meant, place, path)
         return value
 
@@ -128,7 +127,9 @@ def _number(text: str) -> float | Decimal:
     return near if abs(near) < 2**53 and Decimal(repr(near)) == exact else exact
 
 
-_EXACTLY = msgspec.json.Decoder(float_hook=_number)
+def _decoded(text: str) -> Any:
+    whole = jsontext.Mender().mend(text.encode(), more=False)
+    return msgspec.json.Decoder(float_hook=_number).decode(whole)
 
 
 def _named(path: Path) -> str:

@@ -114,6 +114,8 @@ async def _run(
         result = call() if inspect.iscoroutinefunction(function) else await in_thread(call)
         if inspect.isawaitable(result):  # also an async function behind a sync decorator
             result = await result
-    except SystemExit as stop:  # as argparse and click raise; it would end the event loop
+    except SystemExit as stop:  # as argparse and click raise
+        if not isinstance(stop.code, int):  # a message, which is for the log
+            raise
         raise ToolError(f"The tool exited with status {stop.code}.") from stop
     return result if isinstance(result, ToolOutput) else as_text(result)

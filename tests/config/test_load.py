@@ -83,6 +83,7 @@ def test_a_file_saved_on_windows_reads_the_same(load):
         ("[mcp.files]\nargs = []", "`mcp.files`: give either"),
         ("workers = 2", "redis://"),
         ("model = “a”", "not valid TOML.*line 1"),
+        ('port = 1\nmodel =\u00a0"a"', "line 2.*a no-break space"),
         (FILE.encode("utf-16"), "save it as UTF-8"),
     ],
     ids=lambda value: value[-20:],

@@ -28,10 +28,14 @@ async def test_an_unexpected_exception_is_told_only_to_the_log(model, start, cap
     async def speak():
         raise ToolError("No such order.")
 
-    model.script(calls(("look_up", {}), ("speak", {})), says("ok"))
-    events = await (await start(look_up, speak, upstream={"api_key": "sk-configured"})).run()
+    def leave():
+        raise SystemExit("postgresql://db is down")
+
+    model.script(calls(("look_up", {}), ("speak", {}), ("leave", {})), says("ok"))
+    events = await (await start(look_up, speak, leave, upstream={"api_key": "sk-configured"})).run()
     assert {result["content"] for result in only(events, "tool_result")} == {
         "Error: look_up failed unexpectedly. It may still have taken effect.",
+        "Error: leave failed unexpectedly. It may still have taken effect.",
         "Error: No such order.",
     }
     assert "postgresql" not in json.dumps([events, model.requests[1].body])

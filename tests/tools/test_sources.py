@@ -148,9 +148,12 @@ def test_an_editors_file_has_comments_and_variables_of_its_own(tmp_path):
     path.write_text("""{"mcp": {"servers": { // ours
         /* "old": {"command": "gone"}, */
         "a": {"command": "${workspaceFolder}${/}run", "args": ["http://a/*b*/", "${userHome}",],},
+        "b": {"command": "b", "disabled": "false", "envFile": ".env", "env": {"B": "own"}},
     }}}""")
+    (tmp_path / ".env").write_text("A='1'\nB=2")
     assert read_servers(str(path)) == {
-        "a": McpSettings(command=f"{tmp_path}/run", args=["http://a/*b*/", str(Path.home())])
+        "a": McpSettings(command=f"{tmp_path}/run", args=["http://a/*b*/", str(Path.home())]),
+        "b": McpSettings(command="b", env={"A": "1", "B": "own"}),
     }
 
 

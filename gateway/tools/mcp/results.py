@@ -4,6 +4,7 @@ import re
 from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 from mcp import types
@@ -17,9 +18,9 @@ _BINARY_CHARS = 64  # anything shorter may be there by chance
 
 def output_of(result: types.CallToolResult) -> ToolOutput:
     parts = [_part(block) for block in result.content]
-    texts = [part for part in parts if isinstance(part, str) and part]
+    said = [part for part in parts if isinstance(part, str) and part]
     images = [part for part in parts if isinstance(part, Image)]
-    data = _without_binary(result)
+    texts, data = _without_binary([said, result.structured_content], result.content)
     if data and not _is_told(data, texts):
         texts.append(as_text(data))
     text = "\n".join(texts)
@@ -52,17 +53,18 @@ def _image(encoded: str, media_type: str | None) -> Image | None:
     return None
 
 
-def _without_binary(result: types.CallToolResult) -> object:
-    """The structured content, less the base64 that it repeats from the blocks."""
-    holders = (getattr(block, "resource", block) for block in result.content)
+def _without_binary(value: Any, blocks: list[types.ContentBlock]) -> Any:
+    """Less the base64 that it repeats from the blocks."""
+    holders = (getattr(block, "resource", block) for block in blocks)
     encoded = (getattr(holder, "data", "") or getattr(holder, "blob", "") for holder in holders)
-    repeated = [text for text in encoded if len(text) > _BINARY_CHARS]
+    repeated = {text for text in encoded if len(text) > _BINARY_CHARS}
 
     def shorten(text: str) -> str:
-        return "[binary]" if any(text.endswith(binary) for binary in repeated) else text
+        for binary in repeated:
+            text = text.replace(binary, "[binary]")
+        return text
 
-    data = result.structured_content
-    return with_strings(data, shorten) if repeated else data
+    return with_strings(value, shorten) if repeated else value
 
 
 def _is_told(data: object, texts: list[str]) -> bool:
