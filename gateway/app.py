@@ -21,7 +21,9 @@ from gateway.runs.services import Services
 from gateway.store import make_store, store_name, with_store
 from gateway.store.base import Store
 from gateway.store.default_file import app_of
+from gateway.store.format_1 import to_format_2
 from gateway.store.plan import new_node_id
+from gateway.store.upgrade import upgrade
 from gateway.store.writer import StoreWriter
 from gateway.tools.base import Tool
 from gateway.tools.registry import Registry
@@ -98,6 +100,7 @@ class Gateway:
             services, node, self._fresh_in = self.services, self.runs.node, None
             await services.store.open(services.node)
             stack.push_async_callback(services.store.close)
+            await upgrade(services.store, {1: to_format_2})
             stack.push_async_callback(services.router.close)
             stack.push_async_callback(services.registry.close)
             await services.registry.start()

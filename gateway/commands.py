@@ -19,6 +19,7 @@ class RunRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     server_tools: list[str] | None = None
     max_rounds: int | None = None
     conversation: str | None = None
+    rewind: int = 0
     detach: bool = False
     ref: Ref = None
     stream: bool = True
@@ -33,7 +34,7 @@ class RunRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The client sends back only the answers it saw, so the tool rounds behind them are kept."""
 
     keep: bool = False
-    """Keep the whole history under the run's id, for a later request to name as `previous`."""
+    """Keep the turn under the run's id, for a later request to name as `previous`."""
     previous: str | None = None
 
     alias: str | None = None
@@ -49,6 +50,11 @@ class Sender(Struct, frozen=True):
     fingerprint: str = ""
     upstream_key: str | None = None
     trace_headers: dict[str, str] | None = None
+
+    attempt: int | None = None
+    """From an SDK that retries by itself: how often it has sent this request before."""
+    timeout: float = 0
+    """How long that SDK waits for an answer."""
 
 
 class NoFields(Struct, forbid_unknown_fields=True):

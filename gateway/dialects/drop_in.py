@@ -8,6 +8,7 @@ from gateway.callers import Positive
 from gateway.commands import RunRequest
 from gateway.messages import Json, Prompt
 from gateway.streaming.jsontext import checked
+from gateway.streaming.marks import unmarked
 
 
 class GatewayFields(Struct, gc=False):
@@ -26,8 +27,10 @@ def drop_in_request(
     if names is None and (header := headers.get("x-gateway-tools")) is not None:
         listed = [name.strip() for name in header.split(",")]
         names = [] if listed == ["none"] else [name for name in listed if name]
+    prompt = prompt_of(body)
+    prompt.messages[:] = map(unmarked, prompt.messages)
     return RunRequest(
-        prompt=prompt_of(body),
+        prompt=prompt,
         server_tools=names,
         max_rounds=fields.max_rounds,
         stream=stream,

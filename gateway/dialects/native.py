@@ -1,7 +1,9 @@
 """The gateway's own protocol: run requests in, typed events out."""
 
 from collections.abc import Mapping, Sequence
+from typing import Annotated
 
+from msgspec import Meta
 from msgspec.json import encode
 from msgspec.structs import replace
 
@@ -18,6 +20,7 @@ from gateway.streaming.jsontext import checked
 class RunFields(GatewayFields, gc=False):
     message: str | None = None
     conversation: Name | None = None
+    rewind: Annotated[int, Meta(ge=0, le=2**31)] = 0
     detach: bool = False
     ref: Ref = None
 
@@ -38,6 +41,7 @@ def run_request(body: Json) -> RunRequest:
         server_tools=fields.server_tools,
         max_rounds=fields.max_rounds,
         conversation=fields.conversation,
+        rewind=fields.rewind,
         detach=fields.detach,
         ref=fields.ref,
         interactive=True,

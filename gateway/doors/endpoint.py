@@ -41,7 +41,18 @@ def sender_of(
     trace: dict[str, str] | None = None
     if "traceparent" in headers:
         trace = {name: headers[name] for name in ("traceparent", "tracestate") if name in headers}
-    return Sender(caller, door, key, fingerprint, gate.upstream_key(headers), trace)
+    upstream_key = gate.upstream_key(headers)
+    return Sender(caller, door, key, fingerprint, upstream_key, trace, *_retrying(headers))
+
+
+def _retrying(headers: dict[str, str]) -> tuple[int | None, float]:
+    """OpenAI's and Anthropic's SDKs count their attempts. By default each waits 600 s."""
+    count = headers.get("x-stainless-retry-count", "")[:9]
+    if not count.isdecimal():
+        return None, 0
+    timeout = headers.get("x-stainless-read-timeout") or headers.get("x-stainless-timeout", "")
+    seconds = timeout.partition(".")[0][:9]
+    return int(count), int(seconds) if seconds.isdecimal() else 600
 
 
 class Visit:

@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
-from gateway.callers import Caller
 from gateway.commands import Cursor, Resolution
 from gateway.dialects import anthropic, chat, native, responses
 from gateway.dialects.base import Door, Writer
@@ -20,8 +19,7 @@ from gateway.messages import Json
 from gateway.runs.manager import Runs, RunState
 from gateway.runs.rights import check_model
 from gateway.runs.services import Services
-from gateway.store import conversations, quotas
-from gateway.store.conversations import Conversation
+from gateway.store import quotas
 from gateway.store.plan import new_run_id
 from gateway.streaming.jsontext import checked
 from gateway.upstream import relay
@@ -110,31 +108,6 @@ class HttpDoors:
     async def _run(self, visit: Visit) -> Response:
         return json_response(await self._runs.describe(visit.caller, visit.id))
 
-    @Operation("DELETE /v1/runs/{id}", "Cancel a run and delete it", gives={})
-    async def _delete_run(self, visit: Visit) -> Response:
-        await self._runs.delete(visit.caller, visit.id)
-        return Response(status_code=204)
-
-    @Operation(
-        "GET /v1/conversations/{id:path}",
-        "A conversation's history",
-        gives={JSON: Conversation},
-        query=["user"],
-    )
-    async def _conversation(self, visit: Visit) -> Response:
-        store = self._services.store
-        return json_response(await conversations.describe(store, _account(visit), visit.id))
-
-    @Operation(
-        "DELETE /v1/conversations/{id:path}",
-        "Delete a conversation and its runs",
-        gives={},
-        query=["user"],
-    )
-    async def _delete_conversation(self, visit: Visit) -> Response:
-        await conversations.delete(self._services.store, _account(visit), visit.id)
-        return Response(status_code=204)
-
     async def _listed_models(self, visit: Visit) -> list[Json]:
         key = self._gate.upstream_key(visit.headers)
         models = await relay.merged_models(self._services.router, self._settings, key)
@@ -189,9 +162,3 @@ class HttpDoors:
         is_down = node.store_problem or self._services.writer.is_failing
         status = "stopping" if node.draining else "store_unavailable" if is_down else "ok"
         return json_response({"status": status}, 200 if status == "ok" else 503)
-
-
-def _account(visit: Visit) -> str:
-    """With `?user=`, a key reaches the conversations of one of its end users."""
-    user = visit.request.query_params.get("user")
-    return (Caller(user, parent=visit.caller) if user else visit.caller).account

@@ -11,12 +11,13 @@ from gateway.engine.spending import usage_spent
 from gateway.messages import Message
 from gateway.streaming import history
 from gateway.streaming.assembler import Assembler, Call
+from gateway.streaming.marks import mark_of
 from gateway.streaming.shown_calls import Handover, Preview
 from gateway.upstream.request import ModelRequest
 
 
 class Round:
-    __slots__ = ("_config", "_executor", "_progress", "_shown", "_sink")
+    __slots__ = ("_config", "_executor", "_progress", "_reply", "_shown", "_sink")
 
     def __init__(self, config: RunConfig, progress: Progress, sink: Sink, executor: Executor):
         self._config = config
@@ -45,7 +46,7 @@ class Round:
             goes_on=bool(config.request.conversation or (config.tools and self._has_next)),
         )
         max_calls = config.settings.limits.calls_per_round
-        reply = Assembler(self._sink.add, self._on_call, ids, config, max_calls)
+        reply = self._reply = Assembler(self._sink.add, self._on_call, ids, config, max_calls)
         was_cancelled = False
         try:
             await call_model(request, reply)
@@ -65,13 +66,20 @@ class Round:
     def _on_call(self, call: Call) -> None:
         config, add = self._config, self._sink.add
         self._shown = self._shown or (
-            Handover(add, config.client_tools, config.tools)
+            Handover(add, config.client_tools, config.tools, mark=self._mark(call))
             if config.request.drop_in
             else Preview(add, self._executor.call_ids, config)
         )
         self._shown.update(call)
         if call.written.closed and self._has_next:
             self._executor.start_early(call)
+
+    def _mark(self, call: Call) -> str:
+        """For the ids of a client's calls, where the run may keep something from that client."""
+        config, reply = self._config, self._reply
+        is_foreign = reply.author and reply.author.dialect != config.request.prompt.dialect
+        may_hide = config.tools or (is_foreign and (reply.reasoning or call.extra))
+        return mark_of(config.run) if may_hide else ""
 
     def _complete(self, reply: Assembler) -> None:
         """The reply has ended cleanly: fix its calls, and add it to the history."""

@@ -3,9 +3,9 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.callers import Caller
 from gateway.commands import Resolution, RunRequest, Sender
@@ -14,11 +14,11 @@ from gateway.events import Done, ToolRequest
 from gateway.runs.follower import Follower, Poller
 from gateway.runs.node import TICK, Node
 from gateway.runs.services import Services
-from gateway.runs.starter import Starter, stopping
+from gateway.runs.starter import Starter
 from gateway.runs.subscription import Subscription
-from gateway.store import run_changes, run_record
-from gateway.store.base import Change, Delete, Set
-from gateway.store.event_log import all_events, log_of
+from gateway.store import run_changes, run_lists, run_record
+from gateway.store.base import Set
+from gateway.store.event_log import all_events
 from gateway.store.plan import Plan
 from gateway.store.run_record import Record
 
@@ -27,7 +27,7 @@ class RunState(msgspec.Struct, frozen=True):
     """`seq` is that of the latest event, and `pending` are the requests not yet answered."""
 
     id: str
-    status: Literal["running", "waiting", "done"]
+    status: run_lists.Status
     model: str
     conversation: str | None
     seq: int
@@ -95,10 +95,7 @@ class Runs:
 
     async def describe(self, caller: Caller, id: str) -> RunState:
         record = await self.record(caller, id)
-        plan, answers = record.plan(), record.answers()
-        done, pending = None, []
-        if record.last is None:
-            pending = [p.event for call, p in record.requests().items() if call not in answers]
+        plan, done, pending = record.plan(), None, [each.event for each in record.unanswered()]
         if (run := self.node.runs.get(id)) and record.last is None:
             seq = run.journal.published
         else:
@@ -122,7 +119,10 @@ class Runs:
             if not run.is_waiting:
                 run.stop("cancelled")
                 return
-        await self._command(await self.record(caller, id), run_record.cancelling(id))
+        await self.cancel_record(await self.record(caller, id))
+
+    async def cancel_record(self, record: Record) -> None:
+        await self._command(record, run_record.cancelling(record.run), [*record.requests()])
 
     async def stop(self, caller: Caller, id: str, patience: float) -> None:
         """Cancel a run, and wait up to so many seconds for its end to be stored."""
@@ -152,14 +152,17 @@ class Runs:
             raise GatewayError(409, "request_expired", "The request has expired.")
         if call not in answers and (record.last is not None or record.is_cancelled):
             raise GatewayError(409, "run_ended", "The run has ended.")
-        if not await self._command(record, run_record.answering(id, call, resolution)):
+        if not await self._command(record, run_record.answering(id, call, resolution), [call]):
             raise GatewayError(409, "already_resolved", "The call has already been resolved.")
 
-    async def _command(self, record: Record, command: Set) -> bool:
+    async def _command(self, record: Record, command: Set, settled: list[str]) -> bool:
         """Write to an open run, unless another has done so first, and see that it is heeded."""
         id = record.run
+        unlisted = run_lists.unlisting_requests(record.plan().caller, id, settled)
         while record.node:
-            [refusal] = await self._store.commit([run_record.commanding(id, record.node, command)])
+            change = run_record.commanding(id, record.node, command)
+            change = replace(change, writes=[*change.writes, *unlisted])
+            [refusal] = await self._store.commit([change])
             if not refusal:
                 with suppress(StoreError):  # only sooner than the chores would
                     await self.node.look(id)
@@ -167,16 +170,6 @@ class Runs:
                 return not refusal
             record = await Record.load(self._store, id)
         return False
-
-    async def delete(self, caller: Caller, id: str) -> None:
-        """A run that is going is cancelled, and deleted once its end is stored."""
-        await self.cancel(caller, id)
-        keys = run_record.key_of(id), log_of(id)
-        deletion = Change([Delete(key) for key in keys], [run_record.held_by(id, None)])
-        while any(await self._store.commit([deletion])):
-            if self.node.drained:
-                raise stopping()
-            await asyncio.sleep(TICK)
 
 
 def _check_access(caller: Caller, plan: Plan) -> None:

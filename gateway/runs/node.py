@@ -13,7 +13,7 @@ from gateway.events import Event
 from gateway.runs.recovery import SEQ_GAP, claim, rebuild
 from gateway.runs.run import Run
 from gateway.runs.services import Services
-from gateway.store import nodes, quotas, store_name
+from gateway.store import nodes, owners, quotas, store_name
 from gateway.store.base import Change
 from gateway.store.nodes import PARKED
 from gateway.store.run_record import Record, handing_over
@@ -78,6 +78,14 @@ class Node:
         if unsaved and unsaved not in self._services.writer.failed:
             self.recorded.pop(run.id, None)
 
+    def stop_all_of(self, account: str) -> bool:
+        """Cancel the runs of this account and of those under it. Says whether any are left."""
+        owner = owners.caller_in(account)[0]
+        runs = [run for run in self.runs.values() if owner.owns(run.plan.owner.account)]
+        for run in runs:
+            run.stop("cancelled")
+        return bool(runs)
+
     async def look(self, id: str, absent: str = PARKED) -> None:
         """Act on a run's record: heed it if the run is here, and take the run if nobody has it.
 
@@ -140,11 +148,13 @@ class Node:
                 if len(unsaved.events) > SEQ_GAP // 10:
                     run.stop("error", StoreError("too many events are waiting").failure)
 
-    async def _read_inbox(self) -> None:
-        if not self.recorded or not (notes := await nodes.inbox(self._store, self._id)):
+    async def _read_inbox(self, always: bool = False) -> None:
+        if not (self.recorded or always) or not (notes := await nodes.inbox(self._store, self._id)):
             return
-        for id, why in notes:
-            if why != "watch":
+        for id, why in list(notes):
+            if not id and self.stop_all_of(why):
+                notes.remove(nodes.Note(id, why))
+            elif id and why != "watch":
                 await self.look(id)
             elif run := self.runs.get(id):
                 _watch(run)
@@ -152,6 +162,8 @@ class Node:
 
     async def _beat(self) -> None:
         self._has_company = len(await self._store.beat()) > 1
+        if self._has_company and not self.recorded:  # it may still be asked to stop a user's runs
+            await self._read_inbox(always=True)
         await self._services.writer.prove()  # a store that is full still answers a beat
         self.store_problem = None
 

@@ -5,22 +5,25 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from gateway.engine.progress import Progress
+from gateway.errors import GatewayError
 from gateway.events import E, ToolResult, ToolStart
 from gateway.runs.journal import Journal
 from gateway.runs.trace import Trace
+from gateway.store.attempts import Attempt
 from gateway.store.base import Write
 from gateway.store.run_record import progressing
 from gateway.store.writer import Refused, StoreWriter
 
 
 class Recorder:
-    __slots__ = ("_writer", "add", "journal", "progress", "publish", "trace")
+    __slots__ = ("_writer", "add", "attempt", "journal", "progress", "publish", "trace")
 
     def __init__(self, writer: StoreWriter, journal: Journal, progress: Progress, trace: Trace):
         self._writer = writer
         self.journal = journal
         self.progress = progress
         self.trace = trace
+        self.attempt: Attempt | None = None
         self.add, self.publish = journal.add, journal.publish
 
     def emit(self, kind: Callable[..., E], *fields: Any) -> E:
@@ -41,6 +44,12 @@ class Recorder:
         if unsaved := self.journal.unsaved:
             unsaved.writes += writes
             await self._writer.save(unsaved, sync=True)
+        elif self.attempt and not self.progress.had_side_effect:
+            try:
+                await self._writer.try_once(self.attempt.acting())
+            except Refused:
+                message = "A retry of the same request has taken its place."
+                raise GatewayError(409, "overtaken", message) from None
         else:
             await self._writer.prove()
 

@@ -9,7 +9,7 @@ from gateway.engine.seams import CallTool
 from gateway.events import ToolRequest
 from gateway.runs.recorder import Recorder
 from gateway.runs.services import Services
-from gateway.store import run_record
+from gateway.store import lists, run_lists, run_record
 from gateway.store.plan import Plan
 from gateway.store.run_record import Pending, Record
 from gateway.store.writer import Refused
@@ -65,7 +65,10 @@ class Requests:
             for call in calls:
                 needs = "approval" if call.tool else "result"
                 event = self._recorder.add(ToolRequest, call.id, call.name, call.arguments, needs)
-                writes.append(run_record.requesting(Pending(event, self._open[call.id][0])))
+                writes.append(
+                    run_record.requesting(pending := Pending(event, self._open[call.id][0]))
+                )
+                writes += run_lists.listing_request(self._plan.caller, pending, lists.now())
 
     def take(self, answers: Mapping[str, Resolution | None]) -> None:
         for call, resolution in answers.items():

@@ -2,18 +2,17 @@
 
 from msgspec.structs import replace
 
-from gateway.callers import Caller
 from gateway.commands import RunRequest, Sender
 from gateway.dialects.responses.settings import configured
 from gateway.errors import BadRequest, GatewayError, StoreError
 from gateway.events import Start
-from gateway.messages import Message
-from gateway.runs import rights
+from gateway.runs import remembered, retries, rights
 from gateway.runs.node import Node
 from gateway.runs.offer import offer
 from gateway.runs.run import Run
 from gateway.runs.services import Services
-from gateway.store import conversations, quotas, remembered, run_changes
+from gateway.store import conversations, quotas, run_changes
+from gateway.store.conversations import StoredConversation
 from gateway.store.plan import Plan, new_run_id
 from gateway.store.run_record import held_by
 from gateway.store.writer import Refused, Unsaved
@@ -42,20 +41,20 @@ class Starter:
             if earlier := await self._earlier_run(key, sender):
                 return earlier
 
-        history, size = await self._history(request, caller, tools)
-        if request.previous:  # whose items may have declared tools
-            asked = replace(asked, prompt=configured(asked.prompt, history))
-            request, tools = offer(services, asked, caller, model)
         plan = Plan(
             id=new_run_id(),
             caller=caller,
             door=sender.door,
             model=model,
             request=request,
-            history=history,
-            conversation_size=size,
+            history=request.prompt.messages,
             idempotency=key,
         )
+        plan = await self._with_history(plan, tools)
+        if request.previous:  # whose items may have declared tools
+            asked = replace(asked, prompt=configured(asked.prompt, plan.history))
+            request, tools = offer(services, asked, caller, model)
+            plan = replace(plan, request=request)
         try:
             return await self._open(plan, sender, tools)
         except GatewayError:  # a twin may have taken the conversation, the quota or the key
@@ -69,43 +68,48 @@ class Starter:
             raise BadRequest(f"`max_rounds` is at most {most} on this gateway.", "max_rounds")
         if tools and (prompt.options.get("n") or 1) > 1:
             raise BadRequest("`n` above 1 needs `server_tools: []`: tools follow one choice.", "n")
+        if request.rewind and not request.conversation:
+            raise BadRequest("`rewind` needs a `conversation`.", "rewind")
         if request.conversation and (call := history.unpaired_call(prompt.messages)):
             raise BadRequest(f"Tool call {call!r} and its result must come together.", "messages")
 
     async def _earlier_run(self, key: str, sender: Sender) -> str | None:
         return await run_changes.started_with(self._store, key, sender.fingerprint)
 
-    async def _history(
-        self, request: RunRequest, caller: Caller, tools: Toolset
-    ) -> tuple[list[Message], int]:
-        store, messages = self._store, request.prompt.messages
+    async def _with_history(self, plan: Plan, tools: Toolset) -> Plan:
+        store, request = self._store, plan.request
         if request.conversation:
-            budget = self._services.settings.runs.history_chars
-            name = request.conversation
-            return await conversations.recent(store, caller.account, name, messages, budget)
-        if request.remember and len(messages) > 1:
+            stored = StoredConversation(plan.caller.account, request.conversation)
+            return await stored.with_history(
+                store, plan, self._services.settings.runs.history_chars
+            )
+        if request.remember and len(plan.history) > 1:
             try:
-                messages = await remembered.restore(
-                    store, caller.account, request.prompt, request.previous
-                )
+                plan = await remembered.with_rounds(store, plan)
             except StoreError:
                 if tools:  # without the results, the model might call a tool a second time
                     raise
+        if request.keep:
+            plan = replace(plan, input=plan.history)
         if request.previous:
-            earlier = await remembered.kept(store, caller.account, request.previous)
-            messages = history.in_call_order(earlier + messages)
-        return messages, 0
+            plan = await remembered.with_previous(store, plan, request.previous)
+        return plan
 
     async def _open(self, plan: Plan, sender: Sender, tools: Toolset) -> Run:
         services, request = self._services, plan.request
-        if self._node.draining:
-            raise stopping()
         is_recorded = request.interactive or request.conversation or plan.idempotency
         unsaved = Unsaved(plan.id) if is_recorded else None
-        run = Run(services, plan, sender, tools, unsaved)
+        attempt = progress = None
+        if sender.attempt is not None and not unsaved and retries.could_repeat(tools):
+            attempt, progress = await retries.begin(services, plan.id, request, sender)
+            plan = replace(plan, attempt=attempt)
+        run = Run(services, plan, sender, tools, unsaved, progress)
+        run.recorder.attempt = attempt
         run.journal.add(Start, plan.model, request.ref)
         self._node.hold(run)
         try:
+            if self._node.draining:
+                raise stopping()
             if quotas.is_limited(plan.caller):
                 await quotas.admit(self._store, plan.caller, plan.id, services.node)
             if unsaved:
@@ -120,6 +124,7 @@ class Starter:
             self._node.drop(run)
             run.journal.disown()  # or the two would keep each other, and the request, in memory
             services.writer.post(quotas.release(plan.caller, plan.id, 0))
+            services.writer.post(attempt.withdrawing() if attempt else [])
             if isinstance(error, Refused) and request.conversation:
                 raise conversations.busy(request.conversation) from None
             if isinstance(error, Refused):  # shown only if that one fails before it can be joined

@@ -1,42 +1,80 @@
 """Histories that the gateway keeps, one turn to a run.
 
-    conversation:ACCOUNT:ID   fields: size, system, and run while one is going
-    turns:ACCOUNT:ID          a log of turns, each numbered by the conversation's size at its end
-
-That numbering lets the newest turns within a budget be read without touching the older ones.
+conversation:ACCOUNT:ID   fields: size, system, and run while one is going
+turns:ACCOUNT:ID          a log of turns, each numbered by the size of all that was said up to its
+                          end, so that the newest within a budget are read without the older ones
+conversations:ACCOUNT     an index of their ids, by the time of the last turn
 """
+
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
+from msgspec.json import decode, encode
+from msgspec.structs import replace
 
-from gateway.errors import GatewayError, NotFound
+from gateway.errors import BadRequest, GatewayError, NotFound
 from gateway.messages import Json, Message
-from gateway.store.base import Append, Change, Delete, Equals, Expire, Set, Store, Unset, Write
-from gateway.store.event_log import log_of
+from gateway.store import lists, owners
+from gateway.store.base import (
+    Append,
+    Change,
+    Delete,
+    Equals,
+    Expire,
+    Index,
+    Place,
+    Set,
+    Store,
+    Unappend,
+    Unindex,
+    Unset,
+    Write,
+)
 from gateway.store.plan import Plan
-from gateway.store.run_record import Record, key_of
+from gateway.store.run_record import Record
 from gateway.streaming import history
 
+PREFIX = "conversation:"
 
-class Turn(Struct, frozen=True):
+_TITLE_CHARS = 100
+
+
+class _Turn(Struct, frozen=True):
     run: str
     start: int
     messages: list[Message]
 
 
+class Turn(Struct, frozen=True):
+    """`first` is the place of its first message in the conversation's `messages`."""
+
+    run: str
+    first: int
+
+
 class Conversation(Struct, frozen=True):
-    """While `run` is going, `messages` ends with what that run was sent."""
+    """While `run` is going, the last turn is what that run was sent."""
 
     id: str
     messages: list[Json]
     run: str | None
+    turns: list[Turn]
 
 
-_decode_turn = msgspec.json.Decoder(Turn).decode
+class ConversationSummary(Struct, frozen=True):
+    """`title` is the start of the first question. `updated` is in Unix milliseconds."""
+
+    id: str
+    title: str
+    updated: int
 
 
-def _keys(account: str, name: str) -> tuple[str, str]:
-    return f"conversation:{account}:{name}", f"turns:{account}:{name}"
+_decode_turn = msgspec.json.Decoder(_Turn).decode
+
+
+def index_of(account: str) -> str:
+    return f"conversations:{account}"
 
 
 def busy(name: str) -> GatewayError:
@@ -44,84 +82,162 @@ def busy(name: str) -> GatewayError:
     return GatewayError(409, "conversation_busy", message, param="conversation")
 
 
-async def recent(
-    store: Store, account: str, name: str, turn: list[Message], budget: int
-) -> tuple[list[Message], int]:
-    """The history with the new turn, and the stored size that it rests on.
+class StoredConversation:
+    """One conversation's place in the store, whether or not it exists."""
 
-    The latest system messages and the last turn are sent whatever the budget.
-    """
-    key, log = _keys(account, name)
-    [fields] = await store.get([key])
-    size = int(fields.get("size", 0))
-    floor = min(max(size - budget + history.size(turn), 0), size - 1)
-    turns = await _turns(store, log, floor) if size else []
-    if len(turns) > 1 and turns[0].start < floor:
-        del turns[0]
-    earlier = [message for past in turns for message in past.messages if not message.is_system]
-    system = [message for message in turn if message.is_system] or msgspec.json.decode(
-        fields.get("system", b"[]"), type=list[Message]
-    )
-    return [*system, *earlier, *(message for message in turn if not message.is_system)], size
+    def __init__(self, account: str, name: str) -> None:
+        self._name = name
+        self._key, self._log = f"{PREFIX}{account}:{name}", f"turns:{account}:{name}"
+        self._index = index_of(account)
+
+    async def with_history(self, store: Store, plan: Plan, budget: int) -> Plan:
+        """The latest system messages and the last turn are sent whatever the budget."""
+        [fields] = await store.get([self._key])
+        size, new, rewind = int(fields.get("size", 0)), plan.history, plan.request.rewind
+        room = max(budget - history.size(new), 1)
+        turns, replaced = await self._latest(store, size, room, rewind)
+        if len(replaced) < rewind:
+            raise BadRequest(f"The conversation has {len(replaced)} turns to rewind.", "rewind")
+        system, restored = decode(fields.get("system", b"[]"), type=list[Message]), None
+        if _latest_system(replaced):
+            system = restored = _latest_system(_without(await self.turns(store), [*replaced]))
+        earlier = [m for turn in _within(turns, room) for m in turn.messages if not m.is_system]
+        system = [m for m in new if m.is_system] or system
+        return replace(
+            plan,
+            history=[*system, *earlier, *(m for m in new if not m.is_system)],
+            conversation_size=size,
+            replaced=[*replaced],
+            restored_system=restored,
+        )
+
+    async def _latest(
+        self, store: Store, size: int, room: int, rewind: int
+    ) -> tuple[dict[int, _Turn], dict[int, _Turn]]:
+        """Enough turns to fill the room, and the last `rewind` apart. Removed turns leave gaps."""
+        reach = room
+        while True:
+            turns = await self.turns(store, max(size - reach, 0)) if size else {}
+            replaced = dict(turns.popitem() for _ in range(min(rewind, len(turns))))
+            if reach >= size or sum(end - turn.start for end, turn in turns.items()) >= room:
+                return turns, replaced
+            reach *= 2
+
+    async def turns(self, store: Store, after: int = 0) -> dict[int, _Turn]:
+        """By their numbers, oldest first."""
+        page, turns = 1000, dict[int, _Turn]()
+        while True:
+            [entries] = await store.read([(self._log, after)], page)
+            turns |= {end: _decode_turn(data) for end, data in entries}
+            if len(entries) < page:
+                return turns
+            after = entries[-1][0]
+
+    def claiming(self, plan: Plan) -> Change:
+        key = self._key
+        size = b"%d" % plan.conversation_size if plan.conversation_size else None
+        writes = [Set(key, "run", plan.id.encode()), *self._keeping(None)]
+        guards = [Equals(key, "run", None), Equals(key, "size", size)]
+        return Change([*writes, *owners.enrolling(plan.caller)], guards)
+
+    def releasing(self, plan: Plan, turn: list[Message], seconds: float | None) -> list[Write]:
+        """With no turn, it stays as it was."""
+        key, log, start = self._key, self._log, plan.conversation_size
+        writes: list[Write] = [Unset(key, "run")]
+        if not (turn or start):
+            return [*writes, Unindex(self._index, self._name)]
+        if turn:
+            end = start + history.size(turn)
+            writes += [Unappend(log, number) for number in plan.replaced]
+            writes += [Append(log, end, encode(_Turn(plan.id, start, turn)))]
+            writes += [Set(key, "size", b"%d" % end)]
+            if (system := [m for m in turn if m.is_system] or plan.restored_system) is not None:
+                writes.append(Set(key, "system", encode(system)))
+        return writes + (self._keeping(seconds) if seconds else [self.listing(lists.now(), None)])
+
+    def _keeping(self, seconds: float | None) -> list[Write]:
+        listed = self.listing(lists.now(), seconds)
+        return [Expire(self._key, seconds), Expire(self._log, seconds), listed]
+
+    def listing(self, at: int, seconds: float | None) -> Write:
+        return Index(self._index, self._name, at, seconds)
+
+    async def describe(self, store: Store) -> Conversation:
+        [fields] = await store.get([self._key], ["size", "run"])
+        if not fields:
+            raise NotFound("conversation", self._name)
+        stored, run = await self.turns(store), fields.get("run", b"").decode() or None
+        if any(turn.run == run for turn in stored.values()):  # it ended between the two reads
+            run = None
+        turns = [*stored.values()]
+        if run:
+            plan = (await Record.load(store, run)).plan()
+            going = _Turn(run, 0, plan.request.prompt.messages)
+            turns = [*_without(stored, plan.replaced).values(), going]
+        conversation = Conversation(self._name, [], run, [])
+        for turn in turns:
+            conversation.turns.append(Turn(turn.run, len(conversation.messages)))
+            conversation.messages.extend(message.chat for message in turn.messages)
+        return conversation
+
+    async def erasing(self, store: Store) -> Change | None:
+        """Refused if a run is going by then. `None` if it does not exist."""
+        [fields] = await store.get([self._key], ["size", "run"])
+        writes: list[Write] = [Delete(self._key), Delete(self._log)]
+        guards = [Equals(self._key, "run", None), Equals(self._key, "size", fields.get("size"))]
+        return Change([*writes, Unindex(self._index, self._name)], guards) if fields else None
+
+    async def erase_turn(self, store: Store, run: str) -> None:
+        key, log = self._key, self._log
+        while True:
+            [fields], turns = await store.get([key], ["size", "run"]), await self.turns(store)
+            if not (doomed := [number for number, turn in turns.items() if turn.run == run]):
+                return
+            guards = [Equals(key, name, fields.get(name)) for name in ("size", "run")]
+            writes: list[Write] = [Unappend(log, number) for number in doomed]
+            if (system := _latest_system(_without(turns, doomed))) != _latest_system(turns):
+                writes.append(
+                    Set(key, "system", encode(system)) if system else Unset(key, "system")
+                )
+            if not any(await store.commit([Change(writes, guards)])):
+                return
 
 
-def claim(plan: Plan, name: str) -> Change:
-    key, log = _keys(plan.caller.account, name)
-    size = b"%d" % plan.conversation_size if plan.conversation_size else None
-    return Change(
-        [Set(key, "run", plan.id.encode()), Expire(key, None), Expire(log, None)],
-        [Equals(key, "run", None), Equals(key, "size", size)],
-    )
+async def summaries(
+    store: Store, account: str, paging: lists.Paging
+) -> lists.Page[ConversationSummary]:
+    async def rows(places: list[Place]) -> list[ConversationSummary]:
+        stored = [StoredConversation(account, name) for _, name in places]
+        firsts = await store.read([(conversation._log, 0) for conversation in stored], 1)
+        found = []
+        for (at, name), conversation, first in zip(places, stored, firsts, strict=True):
+            with suppress(NotFound):
+                if first:
+                    messages = _decode_turn(first[0][1]).messages
+                else:  # its first run is still going
+                    messages = [Message(m) for m in (await conversation.describe(store)).messages]
+                question = next((m.text for m in messages if m.role == "user"), "")
+                title = " ".join(question[: 10 * _TITLE_CHARS].split())[:_TITLE_CHARS]
+                found.append(ConversationSummary(name, title, at // 1000))
+        return found
+
+    return await lists.page(store, index_of(account), paging, rows)
 
 
-def release(plan: Plan, name: str, turn: list[Message], retention: float | None) -> list[Write]:
-    key, log = _keys(plan.caller.account, name)
-    writes: list[Write] = [Unset(key, "run")]
-    if turn:
-        size = plan.conversation_size + history.size(turn)
-        entry = msgspec.json.encode(Turn(plan.id, plan.conversation_size, turn))
-        writes += [Append(log, size, entry), Set(key, "size", b"%d" % size)]
-        if system := [message for message in turn if message.is_system]:
-            writes.append(Set(key, "system", msgspec.json.encode(system)))
-    if retention:
-        writes += [Expire(key, retention), Expire(log, retention)]
-    return writes
+def _without(turns: dict[int, _Turn], numbers: list[int]) -> dict[int, _Turn]:
+    return {number: turn for number, turn in turns.items() if number not in numbers}
 
 
-async def describe(store: Store, account: str, name: str) -> Conversation:
-    key, log = _keys(account, name)
-    [fields] = await store.get([key])
-    if not fields:
-        raise NotFound("conversation", name)
-    turns = await _turns(store, log, 0)
-    messages = [message for turn in turns for message in turn.messages]
-    run = fields.get("run", b"").decode() or None
-    if run and turns and turns[-1].run == run:  # it ended between the two reads
-        run = None
-    if run:
-        messages += (await Record.load(store, run)).plan().request.prompt.messages
-    return Conversation(name, [message.chat for message in messages], run)
+def _latest_system(turns: dict[int, _Turn]) -> list[Message]:
+    each = ([m for m in turn.messages if m.is_system] for turn in reversed(turns.values()))
+    return next(filter(None, each), [])
 
 
-async def delete(store: Store, account: str, name: str) -> None:
-    """Its runs go with it, since their events hold the same words."""
-    key, log = _keys(account, name)
-    [fields] = await store.get([key])
-    if not fields:
-        raise NotFound("conversation", name)
-    runs = [turn.run for turn in await _turns(store, log, 0)]
-    keys = [key, log, *map(key_of, runs), *map(log_of, runs)]
-    guards = [Equals(key, "run", None), Equals(key, "size", fields.get("size"))]
-    if any(await store.commit([Change([Delete(doomed) for doomed in keys], guards)])):
-        raise busy(name)
-
-
-async def _turns(store: Store, log: str, after: int) -> list[Turn]:
-    page = 1000
-    turns: list[Turn] = []
-    while True:
-        [entries] = await store.read([(log, after)], page)
-        turns += [_decode_turn(data) for _, data in entries]
-        if len(entries) < page:
-            return turns
-        after = entries[-1][0]
+def _within(turns: dict[int, _Turn], room: int) -> list[_Turn]:
+    fitting: list[_Turn] = []
+    for end, turn in reversed(turns.items()):
+        room -= end - turn.start
+        if room < 0 and fitting:
+            break
+        fitting.append(turn)
+    return fitting[::-1]

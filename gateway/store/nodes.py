@@ -18,6 +18,11 @@ class Note(NamedTuple):
     why: str
 
 
+def stopping_all_of(account: str) -> Note:
+    """Has no run. It stays in the inbox until all of that account's runs have ended."""
+    return Note("", account)
+
+
 def holding(node: str, run: str, due: float = 0) -> list[Write]:
     known = [] if node == PARKED else [Set("nodes", node, b"")]
     return [Set(f"open:{node}", run, b"%f" % due), *known]

@@ -12,7 +12,19 @@ from collections.abc import Iterator
 from gateway.callers import Caller, Quota
 from gateway.config.settings import DAY
 from gateway.errors import GatewayError
-from gateway.store.base import Add, Below, Change, Expire, Fewer, Guard, Set, Store, Unset, Write
+from gateway.store.base import (
+    Add,
+    Below,
+    Change,
+    Delete,
+    Expire,
+    Fewer,
+    Guard,
+    Set,
+    Store,
+    Unset,
+    Write,
+)
 
 
 def _quotas(caller: Caller) -> Iterator[tuple[str, Quota]]:
@@ -73,6 +85,11 @@ def release(caller: Caller, run: str, tokens: int) -> list[Write]:
             key = f"spent:{account}:{time.time() // DAY:.0f}"
             writes += [Add(key, "tokens", min(tokens, 2**40)), Expire(key, DAY)]
     return writes
+
+
+def erasing(account: str) -> list[Write]:
+    days = [f"spent:{account}:{time.time() // DAY - ago:.0f}" for ago in (0, 1)]
+    return [Delete(key) for key in (f"recent:{account}", f"running:{account}", *days)]
 
 
 def _exceeded(limit: str, wait: float) -> GatewayError:

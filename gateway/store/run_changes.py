@@ -1,4 +1,4 @@
-"""What is written when a run opens and closes. Each is one atomic change.
+"""What is written when a run opens, closes and is erased. Each is one atomic change.
 
 idempotency:DIGEST    the run that a caller's key started, and a digest of its request
 alias:ACCOUNT:NAME    the latest run under a name of the client's
@@ -7,11 +7,14 @@ alias:ACCOUNT:NAME    the latest run under a name of the client's
 from hashlib import sha256
 
 from gateway.config.settings import RunSettings
+from gateway.engine.executor import OUTCOME_UNKNOWN
 from gateway.engine.progress import Progress
 from gateway.errors import GatewayError
 from gateway.events import Done
-from gateway.store import conversations, nodes, quotas, remembered, run_record
-from gateway.store.base import Change, Delete, Equals, Expire, Guard, Set, Store, Unset, Write
+from gateway.store import nodes, owners, quotas, responses, rounds, run_lists, run_record
+from gateway.store.attempts import Attempt
+from gateway.store.base import Change, Delete, Equals, Expire, Guard, Set, Store, Write
+from gateway.store.conversations import StoredConversation
 from gateway.store.event_log import log_of
 from gateway.store.plan import Plan
 
@@ -28,24 +31,29 @@ async def started_with(store: Store, key: str, fingerprint: str) -> str | None:
     return fields["run"].decode() if fields else None
 
 
+def _alias_key(account: str, alias: str) -> str:
+    return f"alias:{account}:{alias}"
+
+
 async def latest_under(store: Store, account: str, alias: str) -> str:
-    return (await store.get([f"alias:{account}:{alias}"]))[0].get("run", b"").decode()
+    return (await store.get([_alias_key(account, alias)]))[0].get("run", b"").decode()
 
 
 def opening(settings: RunSettings, node: str, plan: Plan, fingerprint: str) -> Change:
-    run, request = plan.id.encode(), plan.request
+    run, request, account = plan.id.encode(), plan.request, plan.caller.account
     guards: list[Guard] = []
     writes = [run_record.planning(plan.brief()), *run_record.handing_over(plan.id, None, node)]
+    writes += [*run_lists.listing(plan, None), *owners.enrolling(plan.caller)]
     if plan.idempotency:
         guards.append(Equals(plan.idempotency, "run", None))
         writes.append(Set(plan.idempotency, "run", run))
         writes.append(Set(plan.idempotency, "request", fingerprint.encode()))
     if request.conversation:
-        claim = conversations.claim(plan, request.conversation)
+        claim = StoredConversation(account, request.conversation).claiming(plan)
         guards += claim.guards
         writes += claim.writes
     if request.alias:
-        alias = f"alias:{plan.caller.account}:{request.alias}"
+        alias = _alias_key(account, request.alias)
         writes += [Set(alias, "run", run), Expire(alias, settings.retention)]
     return Change(writes, guards)
 
@@ -54,30 +62,67 @@ def closing(
     settings: RunSettings, node: str | None, plan: Plan, progress: Progress, done: Done
 ) -> list[Write]:
     """`node` holds the run, if it is recorded."""
-    request, key = plan.request, run_record.key_of(plan.id)
+    request = plan.request
     writes = quotas.release(plan.caller, plan.id, progress.tokens_spent)
     answered = not done.error and done.reason != "cancelled"
-    writes += remembered.writes(plan, progress, settings.memory_retention, answered)
+    writes += rounds.saving(plan, progress, answered, settings.memory_retention)
+    if request.keep and answered:
+        writes += responses.saving(plan, progress.messages, settings.memory_retention)
+    if plan.attempt:
+        writes += _attempt_ending(plan.attempt, plan, progress, done, answered)
     if not node:
         return writes
 
-    writes += [
-        Unset(key, "node"),
-        nodes.letting_go(node, plan.id),
-        Set(key, "last", b"%d" % done.seq),
-        Expire(key, settings.retention),
-        Expire(log_of(plan.id), settings.retention),
-    ]
+    asked = [call["id"] for message in progress.messages for call in message.calls]
+    writes += [nodes.letting_go(node, plan.id), *finishing(plan, done, settings.retention, asked)]
     # What failed without a trace is forgotten, so that the client can simply send it again.
     fruitless = done.reason == "error" and not progress.messages
     if request.conversation:
-        turn = [] if fruitless else request.prompt.messages + progress.messages
-        writes += conversations.release(
-            plan, request.conversation, turn, settings.conversation_retention
-        )
-    if plan.idempotency:
+        is_dropped = fruitless or (request.rewind and not (answered or progress.messages))
+        turn = [] if is_dropped else request.prompt.messages + progress.messages
+        stored = StoredConversation(plan.caller.account, request.conversation)
+        writes += stored.releasing(plan, turn, settings.conversation_retention)
+    if key := plan.idempotency:
         harmless = not (answered or request.interactive or request.conversation)
         forget = fruitless or (harmless and not progress.had_side_effect)
-        key = plan.idempotency
-        writes.append(Delete(key) if forget else Expire(key, settings.retention))
+        writes += [Delete(key)] if forget else owners.keeping(key, settings.retention, plan.owner)
     return writes
+
+
+def _attempt_ending(
+    attempt: Attempt, plan: Plan, progress: Progress, done: Done, answered: bool
+) -> list[Write]:
+    """An answer that was sent has most likely arrived, so a retry may well be someone else's."""
+    is_wanted = done.reason == "cancelled" or (answered and plan.owner.parent)
+    is_known = all(message.text != OUTCOME_UNKNOWN for message in progress.messages)
+    left = plan.id if is_wanted and is_known else None
+    return attempt.ending(has_acted=progress.had_side_effect, is_answered=answered, rounds=left)
+
+
+def finishing(plan: Plan, done: Done, seconds: float | None, calls: list[str]) -> list[Write]:
+    """A run that made `calls` may have stored its whole plan, with other runs' words in it."""
+    writes = [*run_record.ending(done), *run_lists.listing(plan, seconds)]
+    writes += [run_record.planning(plan.brief())] if calls else []
+    for key in run_record.key_of(plan.id), log_of(plan.id):
+        is_listed = not plan.request.drop_in
+        writes += [Expire(key, seconds)] if is_listed else owners.keeping(key, seconds, plan.owner)
+    return writes
+
+
+async def erasing(store: Store, record: run_record.Record) -> list[Write]:
+    """All of a run that has ended, but for its turn in a conversation and its idempotency key."""
+    plan, run = record.plan(), record.run
+    account, alias = plan.caller.account, plan.request.alias
+    writes = [*erasing_what_it_left(account, run), *run_lists.unlisting(plan)]
+    writes += run_lists.unlisting_requests(plan.caller, run, [*record.requests()])
+    if alias and await latest_under(store, account, alias) == run:
+        writes.append(Delete(_alias_key(account, alias)))
+    return [*writes, Delete(run_record.key_of(run)), Delete(log_of(run))]
+
+
+def erasing_what_it_left(account: str, run: str) -> list[Write]:
+    return [Delete(rounds.key_of(account, run)), Delete(responses.key_of(account, run))]
+
+
+async def has_left_something(store: Store, account: str, run: str) -> bool:
+    return any(await store.get([write.key for write in erasing_what_it_left(account, run)]))

@@ -1,10 +1,10 @@
 """A run in the store, and the writes to each of its fields.
 
-run:ID   fields: plan, progress, node (until it ends), last (once it has), cancel, crashes,
-         request:CALL and answer:CALL
+run:ID   fields: plan, progress, node (until it ends), last and ending (once it has), cancel,
+         crashes, request:CALL and answer:CALL
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.json import decode, encode
@@ -12,10 +12,17 @@ from msgspec.json import decode, encode
 from gateway.commands import Resolution
 from gateway.engine.progress import Progress
 from gateway.errors import NotFound
-from gateway.events import ToolRequest
+from gateway.events import Done, Reason, ToolRequest
 from gateway.store import nodes
-from gateway.store.base import Add, Change, Equals, Guard, Set, Store, Write
+from gateway.store.base import Add, Change, Equals, Guard, Set, Store, Unset, Write
 from gateway.store.plan import Plan
+
+PREFIX = "run:"
+
+
+class Ending(Struct, frozen=True):
+    reason: Reason
+    cost: float | None = None
 
 
 class Pending(Struct, frozen=True):
@@ -40,6 +47,22 @@ class Record:
     async def load(cls, store: Store, run: str) -> "Record":
         return cls(run, *await store.get([key_of(run)]))
 
+    @classmethod
+    async def each(cls, store: Store, runs: Sequence[str]) -> "list[Record]":
+        """Those that are still there."""
+        found = zip(runs, await store.get([key_of(run) for run in runs]), strict=True)
+        return [cls(run, fields) for run, fields in found if "plan" in fields]
+
+    def ending(self) -> Ending | None:
+        ending: Ending | None = decode(self._fields.get("ending", b"null"), type=Ending | None)
+        return ending
+
+    def unanswered(self) -> list[Pending]:
+        waiting = self.requests() if self.node else {}
+        return [
+            pending for call, pending in waiting.items() if f"answer:{call}" not in self._fields
+        ]
+
     def plan(self) -> Plan:
         return decode(self._fields["plan"], type=Plan)
 
@@ -59,7 +82,7 @@ class Record:
 
 
 def key_of(run: str) -> str:
-    return f"run:{run}"
+    return PREFIX + run
 
 
 def held_by(run: str, node: str | None) -> Guard:
@@ -90,6 +113,12 @@ def planning(plan: Plan) -> Write:
 
 def progressing(run: str, progress: Progress) -> Write:
     return Set(key_of(run), "progress", encode(progress))
+
+
+def ending(done: Done) -> list[Write]:
+    key = key_of(done.run)
+    ended = [Set(key, "last", b"%d" % done.seq), Set(key, "ending", encode(Ending(done.reason)))]
+    return [*ended, Unset(key, "node"), Unset(key, "progress")]
 
 
 def requesting(pending: Pending) -> Write:

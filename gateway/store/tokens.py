@@ -3,7 +3,10 @@
 import msgspec
 
 from gateway.callers import Caller
-from gateway.store.base import Change, Expire, Set, Store
+from gateway.store.base import Change, Set, Store
+from gateway.store.owners import keeping
+
+PREFIX = "token:"
 
 
 class Grant(msgspec.Struct):
@@ -15,10 +18,12 @@ class Grant(msgspec.Struct):
 
 
 def saving(digest: str, grant: Grant, seconds: float) -> Change:
-    key = f"token:{digest}"
-    return Change([Set(key, "grant", msgspec.json.encode(grant)), Expire(key, seconds)])
+    key = PREFIX + digest
+    return Change(
+        [Set(key, "grant", msgspec.json.encode(grant)), *keeping(key, seconds, grant.caller)]
+    )
 
 
 async def load(store: Store, digest: str) -> Grant | None:
-    [fields] = await store.get([f"token:{digest}"])
+    [fields] = await store.get([PREFIX + digest])
     return msgspec.json.decode(fields["grant"], type=Grant) if fields else None

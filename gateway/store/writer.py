@@ -58,11 +58,16 @@ class StoreWriter:
 
     async def prove(self) -> None:
         """Raises `StoreError` unless the store takes writes."""
+        probe: list[Write] = [Set("probe", "time", b"%d" % time.time_ns()), Expire("probe", 60)]
+        # A full or read-only store refuses even an empty commit.
+        await self.try_once(Change(probe if self.is_failing else []))
+
+    async def try_once(self, change: Change) -> None:
+        """In turn with all else that is written, but not tried again if it fails."""
         unsaved = Unsaved()
-        if self.is_failing:  # a full or read-only store refuses even an empty commit
-            unsaved.writes = [Set("probe", "time", b"%d" % time.time_ns()), Expire("probe", 60)]
+        unsaved.writes, unsaved.guards = list(change.writes), list(change.guards)
         try:
-            await self.save(unsaved)
+            await self.save(unsaved, sync=change.sync)
         finally:
             self.failed.pop(unsaved, None)
 

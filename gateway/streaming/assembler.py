@@ -49,6 +49,9 @@ class Author(Protocol):
     """The upstream that writes a reply."""
 
     @property
+    def dialect(self) -> str: ...
+
+    @property
     def has_own_output(self) -> bool:
         """The reply has output that only the upstream's own form of it can hold."""
 

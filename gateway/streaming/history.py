@@ -95,6 +95,25 @@ def unpaired_call(messages: list[Message]) -> str | None:
     return min(unanswered, default=None)
 
 
+def paired(messages: list[Message]) -> list[Message]:
+    """With a result for each call that lacks one, and without the results that have no call."""
+    whole: list[Message] = []
+    unanswered: list[str] = []
+    for message in (*messages, None):
+        if message and message.role == "tool":
+            if (call := message.chat["tool_call_id"]) in unanswered:
+                unanswered.remove(call)
+                whole.append(message)
+            continue
+        for call in unanswered:
+            entry = {"role": "tool", "tool_call_id": call, "content": NOT_RUN}
+            whole.append(Message(entry, is_error=True))
+        if message:
+            whole.append(message)
+            unanswered = [call["id"] for call in message.calls]
+    return in_call_order(whole)
+
+
 def in_call_order(messages: list[Message]) -> list[Message]:
     """With each round's results in the order of its calls."""
     ordered: list[Message] = []

@@ -59,7 +59,9 @@ class Handover:
         tools: Container[str],
         server_tools: Container[str],
         forms: Mapping[str, Json] | None = None,
+        mark: str = "",
     ) -> None:
+        self._mark = mark
         self._forms = forms or {}
         self._emit = emit
         self._tools = tools
@@ -104,7 +106,7 @@ class Handover:
 
     def _send(self, call: Call, arguments: str) -> None:
         extra = self._forms.get(call.name, {}) | call.extra
-        self._emit(ClientCall, call.id, call.name, arguments, extra or None)
+        self._emit(ClientCall, call.id + self._mark, call.name, arguments, extra or None)
 
 
 def _rest(call: Call, shown: _Shown) -> str | None:

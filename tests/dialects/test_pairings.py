@@ -24,6 +24,10 @@ def weather_tool(ran, **options):
     return weather
 
 
+def unmarked(calls):
+    return [(id.partition("_gw")[0], name, arguments) for id, name, arguments in calls]
+
+
 async def text(app, dialect, model, ran):
     app.options["extra_body"] = {"server_tools": []}
     model.script(answer(dialect, Thought("Be kind."), '100% "sure",\n世界'))
@@ -34,6 +38,8 @@ async def text(app, dialect, model, ran):
 
 
 async def two_tool_rounds(app, dialect, model, ran):
+    is_anthropic = isinstance(app, APPS["anthropic"])
+    app.options |= {"metadata": {"user_id": "ann"}} if is_anthropic else {"user": "ann"}
     model.script(
         answer(dialect, Thought("First Paris.", "seal-1"), "Looking. ", Use("weather", PARIS)),
         answer(dialect, Thought("Now Tokyo.", "seal-2"), Use("weather", TOKYO)),
@@ -71,7 +77,7 @@ async def client_tool(app, dialect, model, ran):
     app.options["extra_body"] = {"server_tools": []}
     seen = await app.say("Colour?")
     assert (seen.text, seen.finish) == ("Pick.", "tools")
-    assert seen.calls == [(use.id, "pick", use.arguments) for use in uses]
+    assert unmarked(seen.calls) == [(use.id, "pick", use.arguments) for use in uses]
     assert (await app.return_results(seen.calls, "red")).text == "Red."
     assert history(model.requests[1]) == [
         ("user", "Colour?"),
@@ -86,7 +92,7 @@ async def mixed_round(app, dialect, model, ran):
     uses = Use("pick", {"n": 1}, "call_a"), Use("weather", PARIS, "call_b")
     model.script(answer(dialect, uses[0], "And the sky.", uses[1]), answer(dialect, "Done."))
     seen = await app.say("Go")
-    assert (seen.text, seen.calls) == ("And the sky.", [("call_a", "pick", {"n": 1})])
+    assert (seen.text, unmarked(seen.calls)) == ("And the sky.", [("call_a", "pick", {"n": 1})])
     await app.return_results(seen.calls, "red")
     assert history(model.requests[1])[-2:] == [
         ("result", "pick", "red"),

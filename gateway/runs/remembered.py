@@ -1,0 +1,65 @@
+"""Completes a client's own history with what it never saw, or did not send again."""
+
+from msgspec.structs import replace
+
+from gateway.errors import GatewayError
+from gateway.messages import Message
+from gateway.store import responses, rounds
+from gateway.store.base import Store
+from gateway.store.plan import Plan
+from gateway.streaming import history
+
+
+async def with_rounds(store: Store, plan: Plan) -> Plan:
+    """Each answer that has a record gives way to that, if the record cannot be another's."""
+    messages, account = plan.history, plan.caller.account
+    trail, names, is_private = rounds.Trail(plan), list[str | None](), dict[str, bool]()
+    for message in messages:
+        trail.add(message)
+        name = message.run
+        if not name and message.role == "assistant" and (trail.is_private or message.calls):
+            is_private[name := trail.digest()] = trail.is_private
+        names.append(name)
+    if not any(names):
+        return plan
+    records = await rounds.of_runs(store, account, [*{m.run for m in messages if m.run}])
+    for digest, record in (await rounds.of_digests(store, account, [*is_private])).items():
+        if is_private[digest] or len(record) == 1:
+            records[digest] = record
+    return replace(plan, history=_put_back(messages, names, records)) if records else plan
+
+
+def _put_back(
+    messages: list[Message], names: list[str | None], records: dict[str, list[Message]]
+) -> list[Message]:
+    """A client may have split an answer, and put each of its results after its own call."""
+    results: dict[str | None, list[Message]] = {name: [] for name in names}
+    belongs_to: list[str | None] = []
+    for message, name in zip(messages, names, strict=True):
+        if message.role == "tool" and belongs_to:
+            results[name := belongs_to[-1]].append(message)
+        belongs_to.append(name)
+    # Where the client has left out a call or a result, its own account is the valid one.
+    wholes = {name: [*record, *results[name]] for name, record in records.items()}
+    valid = {name: whole for name, whole in wholes.items() if not history.unpaired_call(whole)}
+    restored: list[Message] = []
+    for message, name in zip(messages, belongs_to, strict=True):
+        if name and name in valid:
+            restored += valid[name]
+            valid[name] = []
+        else:
+            restored.append(message)
+    return history.in_call_order(restored)
+
+
+async def with_previous(store: Store, plan: Plan, previous: str) -> Plan:
+    """The stored responses that the request follows come before its own messages."""
+    if not (chain := await responses.chain(store, plan.caller.account, previous)):
+        message = "Previous response not found: it was not stored, has expired or was deleted."
+        param = "previous_response_id"
+        raise GatewayError(400, "previous_response_not_found", message, param=param)
+    messages = [m for turn in chain.values() for m in (*turn.messages, *turn.answer)] + plan.history
+    if any(run not in chain for turn in chain.values() for run in turn.earlier):
+        messages = history.paired(messages)  # a deleted turn took a call or a result with it
+    users = {run: turn.user for run, turn in chain.items()}
+    return replace(plan, history=history.in_call_order(messages), chain=users)
