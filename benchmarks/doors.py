@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from msgspec.json import encode
+from msgspec.json import decode, encode
 
 from benchmarks.mock.script import Script
 
@@ -15,6 +15,7 @@ Json = dict[str, Any]
 class ModelCall:
     script: Script
     history: list[Json] = field(default_factory=list)
+    """In the shape of Chat Completions."""
     image: str = ""
     """A PNG in base64."""
     tools: list[Json] = field(default_factory=list)
@@ -71,18 +72,51 @@ def native(question: ModelCall) -> Json:
 
 def messages(question: ModelCall) -> Json:
     source = {"type": "base64", "media_type": "image/png", "data": question.image}
-    turns = question.messages("text", {"type": "image", "source": source})
+    given = question.messages("text", {"type": "image", "source": source})
+    turns = [as_turn(message) for message in given if message["role"] != "system"]
+    system = {"system": given[0]["content"]} if given[0]["role"] == "system" else {}
     tools = [
         {"name": t["name"], "description": t["description"], "input_schema": t["parameters"]}
         for t in question.tools
     ]
-    return with_tools({"messages": turns, "max_tokens": 4096, "stream": True}, tools)
+    return with_tools({"messages": turns, "max_tokens": 4096, "stream": True} | system, tools)
+
+
+def as_turn(message: Json) -> Json:
+    text = message["content"]
+    if message["role"] == "tool":
+        result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": text}
+        return {"role": "user", "content": [result]}
+    uses = [
+        {"type": "tool_use", "id": id, "name": made["name"], "input": decode(made["arguments"])}
+        for id, made in calls_of(message)
+    ]
+    return (
+        {"role": "assistant", "content": [{"type": "text", "text": text}, *uses]}
+        if uses
+        else message
+    )
+
+
+def as_items(message: Json) -> list[Json]:
+    text = message["content"]
+    if message["role"] == "tool":
+        return [
+            {"type": "function_call_output", "call_id": message["tool_call_id"], "output": text}
+        ]
+    calls = [{"type": "function_call", "call_id": id} | made for id, made in calls_of(message)]
+    return [{"role": message["role"], "content": text}, *calls]
+
+
+def calls_of(message: Json) -> list[tuple[str, Json]]:
+    return [(call["id"], call["function"]) for call in message.get("tool_calls", ())]
 
 
 def responses(question: ModelCall) -> Json:
     image = {"type": "input_image", "image_url": question.image_url}
     tools = [{"type": "function"} | tool for tool in question.tools]
-    return with_tools({"input": question.messages("input_text", image), "stream": True}, tools)
+    items = [item for said in question.messages("input_text", image) for item in as_items(said)]
+    return with_tools({"input": items, "stream": True}, tools)
 
 
 def ag_ui(question: ModelCall) -> Json:

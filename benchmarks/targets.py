@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.doors import DOORS, Door, Json, ModelCall
+from benchmarks.doors import DOORS, Door, Json, ModelCall, chat
 from benchmarks.processes import Server, free_port, serving
 from tests.support.postgres import running_postgres
 
@@ -88,7 +88,10 @@ class Peer:
         file = self.home / ("request-tools.json" if question.script.calls else "request.json")
         text = file.read_text().replace("PROMPT", question.script.prompt)
         request: Json = json.loads(text.replace("UPSTREAM", upstream))
-        return Door(request["path"], lambda _: request["body"], request["headers"])
+        body = request["body"]
+        if question.history:
+            body = body | chat(question) | {"model": body["model"]}
+        return Door(request["path"], lambda _: body, request["headers"])
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,15 @@ class Target:
     def runs_tools(self) -> bool:
         program = self.program
         return isinstance(program, Gateway) or (program.home / "request-tools.json").exists()
+
+    @property
+    def takes_history(self) -> bool:
+        """A peer that is an app of its own takes only a question."""
+        program = self.program
+        return (
+            isinstance(program, Gateway)
+            or "chat/completions" in (program.home / "request.json").read_text()
+        )
 
     def request(self, question: ModelCall, rig: Rig, port: int) -> bytes:
         if isinstance(self.program, Peer):

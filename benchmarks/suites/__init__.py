@@ -1,6 +1,6 @@
 """The workloads, by suite."""
 
-from benchmarks.suites import core, doors, scale, store, tools, wide
+from benchmarks.suites import agent, core, doors, scale, store, tools, wide
 from benchmarks.targets import Target
 from benchmarks.trial import Workload
 
@@ -8,6 +8,7 @@ from benchmarks.trial import Workload
 def suites(peers: list[Target]) -> dict[str, list[Workload]]:
     return {
         "core": core.workloads(peers),
+        "agent": agent.workloads(peers),
         "doors": doors.workloads(),
         "tools": tools.workloads(),
         "store": store.workloads(),
