@@ -1,10 +1,10 @@
 """A subscription as an HTTP response: streamed as events, or gathered into one body."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import closing
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from starlette.responses import Response
@@ -19,6 +19,7 @@ from gateway.messages import Json
 from gateway.runs.starter import stopping
 from gateway.runs.subscription import Subscription
 
+T = TypeVar("T")
 ErrorBody = Callable[[Failure], Json]
 
 _STREAM_HEADERS = (
@@ -79,6 +80,26 @@ class WhileConnected:
         expire(self.deadline)
 
 
+async def while_connected(receive: Receive, work: Coroutine[Any, Any, T]) -> T | None:
+    """Cancels `work` when the client leaves, which no write would ever reveal.
+
+    It is the work that gets a task of its own: waking this one means passing through the frames of
+    every middleware, which would be done for each token.
+    """
+    task = asyncio.create_task(work)
+    try:
+        async with asyncio.timeout(None) as listening:
+            task.add_done_callback(lambda _: expire(listening))
+            while (await receive())["type"] != "http.disconnect":
+                pass
+    except TimeoutError:
+        pass
+    finally:
+        if task.cancel():
+            await asyncio.wait([task])
+    return None if task.cancelled() else task.result()
+
+
 async def drain(
     subscription: Subscription,
     take_now: Callable[[Sequence[Event]], bool],
@@ -110,26 +131,27 @@ class RunStream:
         self._settings = settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        subscription, settings = self._subscription, self._settings
         try:
-            async with WhileConnected(receive) as lifetime:
-                ended = not self._resumed and await subscription.opening(settings.heartbeat)
-                if ended and ended.error:
-                    await error_response(ended.error, self._error_body)(scope, receive, send)
-                    return
-                await send({"type": "http.response.start", "status": 200, "headers": self._head()})
-                if scope["method"] == "HEAD":
-                    await send({"type": "http.response.body"})
-                    return
-                self._socket = SocketWriter(scope, send, lifetime, settings.send_timeout)
-                self._beat_at = monotonic() + (settings.heartbeat if subscription.accepted else 0)
-                subscription.introduce()
-                with closing(self._socket):
-                    await drain(subscription, self._write_now, self._write, self._until_beat)
+            await while_connected(receive, self._stream(scope, receive, send))
         except OSError:  # the client is gone
             pass
         finally:
-            subscription.close()
+            self._subscription.close()
+
+    async def _stream(self, scope: Scope, receive: Receive, send: Send) -> None:
+        subscription, settings, task = self._subscription, self._settings, asyncio.current_task()
+        ended = not self._resumed and await subscription.opening(settings.heartbeat)
+        if ended and ended.error:
+            return await error_response(ended.error, self._error_body)(scope, receive, send)
+        await send({"type": "http.response.start", "status": 200, "headers": self._head()})
+        if scope["method"] == "HEAD":
+            return await send({"type": "http.response.body"})
+        assert task
+        self._socket = SocketWriter(scope, send, settings.send_timeout, task.cancel)
+        self._beat_at = monotonic() + (settings.heartbeat if subscription.accepted else 0)
+        subscription.introduce()
+        with closing(self._socket):
+            return await drain(subscription, self._write_now, self._write, self._until_beat)
 
     def _head(self) -> list[tuple[bytes, bytes]]:
         own = {"x-run-id": self._subscription.run, **self._writer.headers}
@@ -169,8 +191,8 @@ class RunResult:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            async with WhileConnected(receive):
-                await drain(self._subscription, self._collect_now, self._collect)
+            collecting = drain(self._subscription, self._collect_now, self._collect)
+            await while_connected(receive, collecting)
         except ConnectionAbortedError:  # it joined a run that goes on elsewhere
             self._response = error_response(stopping().failure, self._error_body)
         finally:

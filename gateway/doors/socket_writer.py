@@ -27,13 +27,13 @@ class Wire:
 
 
 class SocketWriter:
-    """For a chunked response or a WebSocket. It ends `lifetime` if the client reads nothing."""
+    """For a chunked response or a WebSocket. It gives up on a client that reads nothing."""
 
-    __slots__ = ("_lifetime", "_patience", "_send", "_ticks", "_timer", "_waiting", "wire")
+    __slots__ = ("_give_up", "_patience", "_send", "_ticks", "_timer", "_waiting", "wire")
 
-    def __init__(self, scope: Scope, send: Send, lifetime: asyncio.Timeout, patience: float):
+    def __init__(self, scope: Scope, send: Send, patience: float, give_up: Callable[[], object]):
         self._send = send
-        self._lifetime = lifetime
+        self._give_up = give_up
         self._patience = patience
         self._timer: asyncio.TimerHandle | None = None
         self._ticks = self._waiting = 0
@@ -52,6 +52,7 @@ class SocketWriter:
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
+        del self._give_up  # it leads back here
 
     def _watch(self) -> None:
         """One timer for many writes: one for each would cost a mounted app a tenth more a token."""
@@ -63,7 +64,7 @@ class SocketWriter:
         elif self._waiting and self.wire:
             self.wire.transport.abort()  # a mere close would wait for the client to read
         elif self._waiting:
-            expire(self._lifetime)
+            self._give_up()
 
 
 def expire(lifetime: asyncio.Timeout) -> None:

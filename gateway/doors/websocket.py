@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import msgspec
@@ -93,8 +94,8 @@ class Socket(ABC):
         self._connection = connection
         self._tasks: set[asyncio.Task[None]] = set()
         self._lifetime = asyncio.timeout(None)
-        patience = sockets.settings.runs.send_timeout
-        self._writer = SocketWriter(connection.scope, send, self._lifetime, patience)
+        patience, end = sockets.settings.runs.send_timeout, partial(expire, self._lifetime)
+        self._writer = SocketWriter(connection.scope, send, patience, end)
 
     @abstractmethod
     async def obey(self, command: Json) -> None:
