@@ -118,6 +118,7 @@ def test_a_badly_pasted_key_is_named_but_not_quoted(load, place, flaw):
         ({"tool_settings": {"builtin": "search_web"}}, "`tools.builtin`"),
         ({"keys": {"a": {"key": "k", "quota": Quota(concurrent_runs="x")}}}, "concurrent_runs`"),
         ({"tools": "orders.py"}, "`tools`"),
+        ({"auth": "key"}, "`auth`"),
         ({"config": 5}, "`config`"),
     ],
 )

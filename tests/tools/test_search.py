@@ -48,6 +48,14 @@ async def test_the_first_offer_fits_the_question(model, start):
     assert offered(model.requests[-1]) == list(PURPOSES)[:128]
 
 
+async def test_the_limit_is_a_setting_and_a_forced_tool_is_always_offered(model, start):
+    client = (await start(*TOOLS[:10], tool_settings={"max_offered": 3})).openai()
+    forced = {"type": "function", "function": {"name": "train_cn"}}
+    messages = [{"role": "user", "content": "a report"}]
+    await client.chat.completions.create(model="mock", messages=messages, tool_choice=forced)
+    assert offered(model.requests[0]) == ["find_tools", "report_0", "report_1", "train_cn"]
+
+
 async def test_the_offer_changes_only_when_a_search_adds_to_it(model, start, tmp_path):
     store = str(tmp_path / "store.db")
     gateway = await start(*TOOLS, store=store)
