@@ -165,17 +165,18 @@ def fit(
     renamed: dict[str, str] = {}
     seen: set[str] = set()
     for position, message in enumerate(messages):
-        chat = message.chat
-        at_home = message.dialect == dialect and message.author in ("", upstream)
+        chat, author = message.chat, message.author
+        at_home = message.dialect == dialect and (not author or author == upstream)
         if calls := chat.get("tool_calls"):
-            foreign = message.author != upstream and (message.author or is_fallback)
+            foreign = author != upstream and (author or is_fallback)
             pattern = foreign_id if foreign else None if at_home and message.native else legal_id
-            renamed = {
-                call["id"]: hashlib.sha256(f"{position}:{call['id']}".encode()).hexdigest()[:9]
-                for call in calls
-                if pattern and (call["id"] in seen or not pattern.fullmatch(call["id"]))
-            }
-            seen.update(call["id"] for call in calls)
+            renamed = {}
+            for call in calls:
+                id = call["id"]
+                if pattern and (id in seen or not pattern.fullmatch(id)):
+                    renamed[id] = hashlib.sha256(f"{position}:{id}".encode()).hexdigest()[:9]
+            for call in calls:
+                seen.add(call["id"])
             if renamed:
                 calls = [call | {"id": renamed.get(call["id"], call["id"])} for call in calls]
                 chat = chat | {"tool_calls": calls}

@@ -13,12 +13,7 @@ def request(asked: ModelCall) -> Json:
     if upstream.assistant_fields or upstream.call_fields:
         messages = [_completed(message, upstream) for message in asked.messages]
     given = len(prompt.instructions) + len(prompt.messages)
-    if prompt.dialect != "chat":
-        said = [
-            message for message in messages if message.get("content") or message["role"] != "system"
-        ]
-        messages = _with_media_after_results(said)
-    elif len(messages) > given and any(map(_has_media, messages)):  # not only the client's
+    if prompt.dialect != "chat" or (len(messages) > given and any(map(_has_media, messages))):
         messages = _with_media_after_results(messages)
     body = {**prompt.options, "model": asked.model, "messages": messages}
 

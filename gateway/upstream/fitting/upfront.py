@@ -26,6 +26,10 @@ def one_system_message(messages: list[Message], dialect: str) -> list[Message]:
     """
     if dialect == "responses":
         return messages
+    # One with no content held only settings, of a kind that its own dialect keeps in the history.
+    messages = [
+        m for m in messages if m.chat.get("content") or m.dialect == dialect or not m.is_system
+    ]
     leading = list(takewhile(lambda message: message.is_system, messages))
     rest = [
         replace(m, chat=as_reminder(m.chat), native=None)
