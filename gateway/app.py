@@ -7,15 +7,19 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
+import httpx
+from msgspec.structs import replace
 from starlette.types import Receive, Scope, Send
 
 from gateway.config.load import load_settings
 from gateway.config.redaction import Redactor
+from gateway.config.settings import UpstreamSettings
 from gateway.doors.auth import Authenticator, Gate
 from gateway.doors.routing import Doors
 from gateway.doors.shutdown import GracefulExit
 from gateway.errors import ConfigError, StoreError
 from gateway.observe.monitor import Monitor
+from gateway.runs.hooks.calling import Hooks
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
 from gateway.store import make_store, store_name, with_store
@@ -26,6 +30,7 @@ from gateway.store.plan import new_node_id
 from gateway.store.upgrade import upgrade
 from gateway.store.writer import StoreWriter
 from gateway.tools.base import Tool
+from gateway.tools.modules import load_hooks
 from gateway.tools.registry import Registry
 from gateway.tools.sources import build_sources
 from gateway.upstream.router import Router
@@ -36,28 +41,36 @@ class Gateway:
 
     `config` is the path of a `gateway.toml`. Any other keyword is one of its settings, and beats
     both that file and the environment; `tool_settings` is its `[tools]` table. `auth` gets each
-    request and returns its `Caller`, a caller's id, or `None` to refuse it.
+    request and returns its `Caller`, a caller's id, or `None` to refuse it. `upstream` stands in
+    for every model, as a `gateway.testing.ScriptedModel` does.
     """
 
     def __init__(
         self,
         tools: Sequence[Tool | Callable[..., Any]] = (),
         *,
+        hooks: Sequence[Callable[..., Any]] = (),
         auth: Authenticator | None = None,
+        upstream: httpx.AsyncBaseTransport | None = None,
         config: str | os.PathLike[str] | None = None,
         tool_settings: dict[str, Any] | None = None,
         **settings: Any,
     ) -> None:
         self.settings = load_settings(config, settings | {"tools": tool_settings or {}})
         self.settings = with_store(self.settings, app_of(sys._getframe(1), config))
-        self._transport = None
         if self.settings.demo:
             from gateway import demo
 
-            self.settings, self._transport = demo.settings_for(self.settings), demo.DemoModel()
+            self.settings, upstream = demo.settings_for(self.settings), demo.model()
             tools = [*demo.TOOLS, *tools]
+        if upstream:
+            only = {"scripted": UpstreamSettings("http://scripted.invalid/v1")}
+            self.settings = replace(self.settings, upstreams=only)
+        self._transport = upstream
         self._auth = auth
         self._registry = Registry(*build_sources(self.settings.tools, self.settings.mcp, tools))
+        modules = self.settings.tools.modules
+        self._hooks = [*hooks, *(hook for entry in modules for hook in load_hooks(entry))]
         self.monitor = Monitor(self.settings, self._registry)
         self._assemble(make_store(self.settings))  # now, so that a bad setting is named at once
         self._started: AsyncExitStack | None = None
@@ -75,6 +88,7 @@ class Gateway:
             writer=StoreWriter(store),
             redact=redact,
             observe=self.monitor.observe,
+            hooks=Hooks(self._hooks, settings.tools.timeout, redact),
         )
         self.runs = Runs(self.services)
         self.gate = Gate(settings, store, self._auth)
@@ -106,6 +120,7 @@ class Gateway:
             await services.registry.start()
             self.monitor.start(services.node, node.runs)
             stack.push_async_callback(self.monitor.close)
+            stack.push_async_callback(services.hooks.close)
             stack.push_async_callback(node.close)
             await node.start()
             stack.callback(self._exit.uninstall)

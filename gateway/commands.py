@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gateway.callers import Caller
-from gateway.messages import Prompt
+from gateway.messages import Json, Prompt
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Cursor = Annotated[int, Meta(ge=0, le=2**53)]
@@ -62,10 +62,20 @@ class NoFields(Struct, forbid_unknown_fields=True):
 
 
 class Resolution(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The answer to a `tool_request`: `approved` for an approval, `content` for a result."""
+    """The answer to a `tool_request`: `approved` for an approval, `content` for a result.
+
+    An approval may give `arguments` to run in place of the model's.
+    """
 
     call: Name
     approved: bool | None = None
     reason: str | None = None
     content: str | None = None
     is_error: bool = False
+    arguments: Json | None = None
+
+
+class Steering(Struct, frozen=True, forbid_unknown_fields=True):
+    """A message for a run that is going. It joins the history before the next model call."""
+
+    message: Annotated[str, Meta(min_length=1, max_length=100_000)]

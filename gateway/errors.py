@@ -105,5 +105,9 @@ class StoreError(GatewayError):
         self.unsure = unsure
 
 
+class Refuse(Exception):
+    """Raised by a hook or a tool: the run ends with `content_filter`, and this as its `refusal`."""
+
+
 class ConfigError(Exception):
     """The gateway cannot start. The message names the setting and is shown with no traceback."""

@@ -3,9 +3,10 @@
 Every run ends in exactly one `Done`, and every `ToolStart` gets exactly one `ToolResult`.
 """
 
-from typing import Any, Literal, TypeVar
+import time
+from typing import Annotated, Any, Literal, TypeVar
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from gateway.errors import Failure
 
@@ -22,7 +23,15 @@ class BaseEvent(Struct, frozen=True, gc=False, tag_field="type"):
     seq: int
 
 
-class Start(BaseEvent, frozen=True, tag="start"):
+class TimedEvent(BaseEvent, frozen=True, kw_only=True):
+    at: Annotated[int | None, Meta(description="Unix milliseconds on the gateway.")] = None
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Start(TimedEvent, frozen=True, tag="start"):
     """The run has begun."""
 
     model: str
@@ -49,7 +58,7 @@ class ToolDelta(BaseEvent, frozen=True, tag="tool_delta"):
     arguments: str
 
 
-class ToolRequest(BaseEvent, frozen=True, tag="tool_request"):
+class ToolRequest(TimedEvent, frozen=True, tag="tool_request"):
     """The call waits for the client to approve it, or to supply its result."""
 
     call: str
@@ -58,7 +67,7 @@ class ToolRequest(BaseEvent, frozen=True, tag="tool_request"):
     needs: Needs
 
 
-class ToolStart(BaseEvent, frozen=True, tag="tool_start"):
+class ToolStart(TimedEvent, frozen=True, tag="tool_start"):
     """A tool is running. Rounds count from 1."""
 
     call: str
@@ -67,7 +76,7 @@ class ToolStart(BaseEvent, frozen=True, tag="tool_start"):
     round: int
 
 
-class ToolProgress(BaseEvent, frozen=True, tag="tool_progress"):
+class ToolProgress(TimedEvent, frozen=True, tag="tool_progress"):
     """News from a running tool."""
 
     call: str
@@ -76,7 +85,7 @@ class ToolProgress(BaseEvent, frozen=True, tag="tool_progress"):
     total: float | None
 
 
-class ToolResult(BaseEvent, frozen=True, tag="tool_result"):
+class ToolResult(TimedEvent, frozen=True, tag="tool_result"):
     """How a call ended. `content` is what the model is told, unless the call was superseded.
 
     `data` is for the client alone. `images` are data URLs, which the model is shown too.
@@ -93,7 +102,24 @@ class ToolResult(BaseEvent, frozen=True, tag="tool_result"):
     images: list[str] | UnsetType = UNSET
 
 
-class Done(BaseEvent, frozen=True, tag="done"):
+class Steered(TimedEvent, frozen=True, tag="steered"):
+    """A message that was sent during the run has joined its history."""
+
+    text: str
+
+
+class RoundReport(Struct, frozen=True, gc=False):
+    """One model call, with its retries. `model` is the one that answered; `cost` is in USD."""
+
+    model: str
+    at: int
+    first_token_ms: int | None
+    duration_ms: int
+    usage: Usage | None
+    cost: float | None = None
+
+
+class Done(TimedEvent, frozen=True, tag="done"):
     """The last event. `text` is the whole reply; `usage` is summed over the rounds."""
 
     reason: Reason
@@ -101,6 +127,7 @@ class Done(BaseEvent, frozen=True, tag="done"):
     usage: Usage | None
     error: Failure | None
     refusal: str | UnsetType = UNSET
+    rounds: list[RoundReport] = []
 
 
 class Frame(BaseEvent, frozen=True, tag="frame"):
@@ -136,6 +163,7 @@ PublicEvent = (
     | ToolStart
     | ToolProgress
     | ToolResult
+    | Steered
     | Done
 )
 Event = PublicEvent | Frame | ClientCall

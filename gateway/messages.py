@@ -85,6 +85,11 @@ class Prompt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     web_search: WebSearch | None = None
 
     @property
+    def is_structured(self) -> bool:
+        shape = self.options.get("response_format")
+        return isinstance(shape, dict) and shape.get("type") in ("json_schema", "json_object")
+
+    @property
     def tool_names(self) -> set[str]:
         functions = (tool["function"]["name"] for tool in self.tools if tool.get("function"))
         return {*functions, *self.call_forms}

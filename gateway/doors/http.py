@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
-from gateway.commands import Cursor, Resolution
+from gateway.commands import Cursor, Resolution, Steering
 from gateway.dialects import anthropic, chat, native, responses
 from gateway.dialects.base import Door, Writer
 from gateway.dialects.chat.door import ChatRequest
@@ -103,6 +103,12 @@ class HttpDoors:
         resolution = checked(await visit.json(), Resolution)
         await self._runs.resolve(visit.caller, visit.id, resolution)
         return json_response({"id": visit.id, "call": resolution.call})
+
+    @Operation("POST /v1/runs/{id}/steer", "Add a message to a run that is going", [Steering])
+    async def _steer(self, visit: Visit) -> Response:
+        message = checked(await visit.json(), Steering).message
+        await self._runs.steer(visit.caller, visit.id, message)
+        return json_response({"id": visit.id})
 
     @Operation("GET /v1/runs/{id}", "A run's state", gives={JSON: RunState})
     async def _run(self, visit: Visit) -> Response:

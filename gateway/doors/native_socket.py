@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.json import encode
 
-from gateway.commands import Cursor, Name, NoFields, Ref, Resolution
+from gateway.commands import Cursor, Name, NoFields, Ref, Resolution, Steering
 from gateway.dialects import native
 from gateway.doors.endpoint import sender_of
 from gateway.doors.websocket import Socket
@@ -69,8 +69,12 @@ class NativeSocket(Socket):
                 await runs.cancel(caller, run)
             case "resolve":
                 await runs.resolve(caller, _take_run(command), checked(command, Resolution))
+            case "steer":
+                await runs.steer(caller, _take_run(command), checked(command, Steering).message)
             case _:
-                raise BadRequest("`type` must be start, subscribe, cancel or resolve.", "type")
+                raise BadRequest(
+                    "`type` must be start, subscribe, cancel, resolve or steer.", "type"
+                )
 
     def _follow(self, subscription: Subscription) -> None:
         """Subscribing again moves the cursor, rather than doubling the events."""

@@ -4,7 +4,7 @@ import asyncio
 import copy
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from contextvars import copy_context
+from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from time import monotonic
@@ -15,6 +15,7 @@ from gateway.engine.config import RunConfig
 from gateway.engine.progress import Progress
 from gateway.engine.reading import read_call
 from gateway.engine.seams import AskFirst, CallTool, Sink
+from gateway.errors import Refuse
 from gateway.events import ToolProgress, ToolResult, ToolStart
 from gateway.streaming.assembler import Call, CallIds
 from gateway.streaming.history import NOT_RUN
@@ -60,7 +61,7 @@ class Executor:
         self._considered: dict[Call, None] = {}
         self.call_ids = CallIds({call["id"] for m in progress.messages for call in m.calls})
         self.results: dict[str, ToolResult] = {}
-        self.context = copy_context()
+        self.context: Context
         """The run's own. A pooled connection calls back in that of whoever opened it."""
 
     @cached_property
@@ -129,7 +130,11 @@ class Executor:
         config = self._config
         report, conversation = self._reporter(job), config.request.conversation
         context = ToolContext(config.caller, config.run, job.call.id, report, conversation)
-        job.outcome = await self._ask_first(job.call, context, partial(self._perform, job))
+        try:
+            job.outcome = await self._ask_first(job.call, context, partial(self._perform, job))
+        except Refuse as refusal:
+            job.outcome = Outcome(f"Error: The run was stopped here: {refusal}", True)
+            raise
         if not job.tentative:
             async with self._barrier(job):
                 self._report(job, job.outcome)

@@ -1,19 +1,23 @@
 """The loop: ask the model, assemble its reply, execute its calls, and repeat."""
 
+from contextvars import copy_context
+
 from gateway.engine.config import RunConfig
 from gateway.engine.executor import Executor
 from gateway.engine.progress import Progress
 from gateway.engine.round import Round
 from gateway.engine.seams import AskFirst, CallModel, CallTool, Sink
-from gateway.events import Reason, Token
+from gateway.errors import UpstreamError
+from gateway.events import Reason, Steered, Token
 from gateway.messages import Message
 from gateway.streaming import history
+from gateway.streaming.assembler import Assembler, Call
 
 
 class Engine:
     """Call `run`, and then `finish`, however that ended."""
 
-    __slots__ = ("_call_model", "_config", "_progress", "_sink", "executor")
+    __slots__ = ("_call_model", "_config", "_progress", "_sink", "executor", "steering")
 
     def __init__(
         self,
@@ -29,9 +33,12 @@ class Engine:
         self._sink = sink
         self._call_model = call_model
         self.executor = Executor(config, progress, sink, call_tool, ask_first)
+        self.steering: list[str] = []
+        """The user's messages that wait to join the history."""
 
     async def run(self) -> Reason:
-        config, progress, executor = self._config, self._progress, self.executor
+        progress, executor = self._progress, self.executor
+        executor.context = copy_context()
         # After a restart, the last message has the calls of the round that it broke into.
         calls = [history.call_of(entry) for m in progress.messages[-1:] for entry in m.calls]
         while True:
@@ -39,33 +46,59 @@ class Engine:
                 await executor.execute(calls)
                 if progress.handed_over:
                     return "stop"
-                history.add_results(progress.messages, executor.results)
+            history.add_results(progress.messages, executor.results)
+            self._take_steering()
             progress.round += 1
-            reply = await Round(config, progress, self._sink, executor).play(self._call_model)
-            calls = [c for c in reply.calls if c.id not in progress.handed_over]
-            if reply.finish and reply.finish != "stop":  # cut short, so none of its calls may run
-                executor.refuse_faulty(calls)
-                return reply.finish
-            if not calls:
-                return "stop"
-            if all(call.name == config.tools.finder for call in calls):
-                progress.searches = min(progress.searches + 1, config.settings.tools.max_searches)
-            if progress.counted_rounds >= config.max_rounds:  # nobody would read the results
-                self._say(config.settings.max_rounds_message)
-                return "max_rounds"
+            reply = await self._ask(after_results=bool(calls))
+            calls = [call for call in reply.calls if call.id not in progress.handed_over]
+            if reason := self._reason_to_end(reply, calls):
+                if progress.handed_over or not self.steering:
+                    return reason
+                calls = []
             self._sink.checkpoint()
 
-    def _say(self, text: str) -> None:
-        """Add the gateway's own words to the reply."""
-        text = f"\n\n{text}" if self._progress.text else text
-        self._progress.text += text
-        self._sink.add(Token, text)
+    async def _ask(self, after_results: bool) -> Assembler:
+        """A model that says nothing after its results gets a second chance."""
+        for _ in range(2):
+            round = Round(self._config, self._progress, self._sink, self.executor)
+            reply = await round.play(self._call_model)
+            if not (after_results and round.was_silent):
+                return reply
+        if self._progress.text.strip():  # it said all that it had to before the calls
+            return reply
+        raise UpstreamError("The model gave no answer after its tools.", code="empty_answer")
+
+    def _reason_to_end(self, reply: Assembler, calls: list[Call]) -> Reason | None:
+        config, progress = self._config, self._progress
+        if reply.finish and reply.finish != "stop":  # cut short, so none of its calls may run
+            self.executor.refuse_faulty(calls)
+            return reply.finish
+        if not calls:
+            return "stop"
+        if all(call.name == config.tools.finder for call in calls):
+            progress.searches = min(progress.searches + 1, config.settings.tools.max_searches)
+        if progress.counted_rounds < config.max_rounds or self.steering:
+            return None
+        progress.unnoted = config.settings.max_rounds_message  # nobody would read the results
+        words = progress.parting + progress.unnoted
+        progress.text += words
+        self._sink.add(Token, words)
+        return "max_rounds"
+
+    def _take_steering(self) -> None:
+        if self.steering:
+            for text in self.steering:
+                self._progress.messages.append(Message({"role": "user", "content": text}))
+                self._sink.emit(Steered, text)
+            self._progress.steered += len(self.steering)
+            self.steering.clear()
+            self._sink.checkpoint()
 
     def finish(self) -> None:
         """Give every call a result, and leave the history fit to be sent to a provider."""
         progress = self._progress
         self.executor.close_open_calls()
         history.add_results(progress.messages, self.executor.results, progress.handed_over)
-        noted = sum(len(message.text) for message in progress.messages if message.role != "tool")
-        if rest := progress.text[noted:].lstrip():
+        if rest := progress.unnoted.lstrip():
             progress.messages.append(Message({"role": "assistant", "content": rest}))
+        self._take_steering()

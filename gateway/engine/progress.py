@@ -2,25 +2,37 @@
 
 from msgspec import Struct
 
-from gateway.events import Usage
+from gateway.events import RoundReport, Usage
 from gateway.messages import Message
 
 
 class Progress(Struct, omit_defaults=True):
     """`messages` are those that the run has added, and `text` is all that it has said.
 
-    `searches` are the rounds that only searched for tools, and do not count for `max_rounds`.
+    `unnoted` is the end of that text which is in no message. `steered` counts the user's messages
+    that have joined. `searches` are the rounds that only searched for tools, and do not count for
+    `max_rounds`.
     """
 
     round: int = 0
     messages: list[Message] = []
     text: str = ""
+    unnoted: str = ""
     refusal: str = ""
     usage: Usage | None = None
+    rounds: list[RoundReport] = []
     tokens_spent: int = 0
     handed_over: list[str] = []
     had_side_effect: bool = False
     searches: int = 0
+    steered: int = 0
+
+    @property
+    def parting(self) -> str:
+        """What goes before a new round's text, to part it from the last by a blank line."""
+        if not self.text.strip() or self.text.endswith("\n\n"):
+            return ""
+        return "\n" if self.text.endswith("\n") else "\n\n"
 
     @property
     def counted_rounds(self) -> int:

@@ -1,6 +1,9 @@
 """One model call within a run: what it is asked, and where the parts of its reply go."""
 
 import asyncio
+from typing import Any
+
+from msgspec.structs import replace
 
 from gateway.engine.config import RunConfig
 from gateway.engine.executor import Executor
@@ -8,6 +11,7 @@ from gateway.engine.progress import Progress
 from gateway.engine.reading import mend
 from gateway.engine.seams import CallModel, Sink
 from gateway.engine.spending import usage_spent
+from gateway.events import Frame, RoundReport, Token, now
 from gateway.messages import Message
 from gateway.streaming import history
 from gateway.streaming.assembler import Assembler, Call
@@ -17,14 +21,16 @@ from gateway.upstream.request import ModelRequest
 
 
 class Round:
-    __slots__ = ("_config", "_executor", "_progress", "_reply", "_shown", "_sink")
-
     def __init__(self, config: RunConfig, progress: Progress, sink: Sink, executor: Executor):
         self._config = config
         self._progress = progress
         self._sink = sink
         self._executor = executor
         self._shown: Preview | Handover | None = None
+        self._parting = progress.parting
+        # A structured answer is the last round's text alone, and only its end shows which that is.
+        self._holds_text = bool(config.tools) and config.request.prompt.is_structured
+        self.was_silent = False
 
     @property
     def _has_next(self) -> bool:
@@ -32,41 +38,64 @@ class Round:
 
     async def play(self, call_model: CallModel) -> Assembler:
         """What was said and used is counted however the call ends."""
-        config, progress, ids = self._config, self._progress, self._executor.call_ids
-        messages = config.history + progress.messages
-        offered = await config.tools.offered(messages, config.request.prompt)
-        request = ModelRequest(
-            model=config.model,
-            prompt=config.request.prompt,
-            messages=_instructed(messages, offered.instructions),
-            server_tools=offered,
-            first_round=progress.round == 1,
-            stream=config.request.stream,
-            forward=config.request.drop_in,
-            goes_on=bool(config.request.conversation or (config.tools and self._has_next)),
-        )
+        config, ids, request = self._config, self._executor.call_ids, await self._request()
+        emit = self._emit if self._parting or self._holds_text else self._sink.add
         max_calls = config.settings.limits.calls_per_round
-        reply = self._reply = Assembler(self._sink.add, self._on_call, ids, config, max_calls)
-        was_cancelled = False
+        reply = self._reply = Assembler(emit, self._on_call, ids, config, max_calls)
+        began, was_cancelled = now(), False
         try:
             await call_model(request, reply)
             self._complete(reply)
             return reply
-        except asyncio.CancelledError:
-            was_cancelled = True
+        except BaseException as error:
+            was_cancelled = isinstance(error, asyncio.CancelledError)
+            self._progress.unnoted = "" if self._holds_text else reply.text
             raise
         finally:
-            progress.text += reply.text
-            progress.refusal += reply.refusal
-            progress.usage = history.add_usage(progress.usage, reply.usage)
-            if was_cancelled or reply.usage or reply.has_output:
-                progress.tokens_spent += usage_spent(request, reply)["total_tokens"]
+            self._account(request, began, was_cancelled)
             reply.release()
+
+    async def _request(self) -> ModelRequest:
+        config, messages = self._config, self._config.history + self._progress.messages
+        offered = await config.tools.offered(messages, config.request.prompt)
+        return ModelRequest(
+            model=config.model,
+            prompt=config.request.prompt,
+            messages=_instructed(messages, offered.instructions),
+            server_tools=offered,
+            first_round=self._progress.round == 1,
+            stream=config.request.stream,
+            forward=config.request.drop_in and not self._holds_text,
+            goes_on=bool(config.request.conversation or (config.tools and self._has_next)),
+        )
+
+    def _emit(self, kind: type, *fields: Any) -> None:
+        if kind is Token and self._holds_text:
+            return
+        if self._parting and (kind is Token or (kind is Frame and self._reply.has_text)):
+            self._sink.add(Token, self._parting)
+            self._progress.text += self._parting
+            self._parting = ""
+        self._sink.add(kind, *fields)
+
+    def _account(self, request: ModelRequest, began: int, was_cancelled: bool) -> None:
+        progress, reply = self._progress, self._reply
+        progress.text += "" if self._holds_text else reply.text
+        progress.refusal += reply.refusal
+        progress.usage = history.add_usage(progress.usage, reply.usage)
+        if not reply.author:
+            return
+        if was_cancelled or reply.usage or reply.has_output or reply.was_rewritten:
+            progress.tokens_spent += usage_spent(request, reply)["total_tokens"]
+        first_token = reply.spoke_at and reply.spoke_at - began
+        report = RoundReport(reply.author.model, began, first_token, now() - began, reply.usage)
+        progress.rounds.append(report)
 
     def _on_call(self, call: Call) -> None:
         config, add = self._config, self._sink.add
+        forms = config.request.prompt.call_forms
         self._shown = self._shown or (
-            Handover(add, config.client_tools, config.tools, mark=self._mark(call))
+            Handover(add, config.client_tools, config.tools, forms, self._mark(call))
             if config.request.drop_in
             else Preview(add, self._executor.call_ids, config)
         )
@@ -94,9 +123,16 @@ class Round:
                 shown = [call for call in shown if self._is_the_clients(call.name)]
                 self._progress.handed_over = [call.id for call in shown]
             self._shown.finish(shown)
+        if self._holds_text and reply.text and (not reply.calls or reply.finish != "stop"):
+            self._holds_text = False
+            self._emit(Token, reply.text)
         entry, author = history.reply_entry(reply), reply.author
-        if entry["content"] or reply.calls or (author and author.has_own_output):
-            self._progress.messages.append(author.signed(entry) if author else Message(entry))
+        if (entry["content"] or "").strip() or reply.calls or (author and author.has_own_output):
+            message = author.signed(entry) if author else Message(entry)
+            is_stale = reply.was_rewritten  # the upstream's own form has the text as it first was
+            self._progress.messages.append(replace(message, native=None) if is_stale else message)
+        else:
+            self.was_silent = reply.finish == "stop" and not reply.was_rewritten
 
     def _is_the_clients(self, name: str) -> bool:
         """A mere relay hands over every call, but for those that only an approval could run."""

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
-from gateway.events import E, Event
+from gateway.events import E, Event, now
 from gateway.store.writer import Unsaved
 
 MAX_LAG_BYTES = 1024 * 1024
@@ -69,6 +70,9 @@ class Journal:
         if self.unsaved is not None:
             self.unsaved.events.append(event)
         return event
+
+    def add_timed(self, kind: Callable[..., E], *fields: Any) -> E:
+        return self.add(partial(kind, at=now()), *fields)
 
     def publish(self, size: int = 0) -> bool:
         """Returns whether the run should wait for `caught_up` before it reads on."""

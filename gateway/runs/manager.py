@@ -15,6 +15,7 @@ from gateway.runs.follower import Follower, Poller
 from gateway.runs.node import TICK, Node
 from gateway.runs.services import Services
 from gateway.runs.starter import Starter
+from gateway.runs.steering import steer
 from gateway.runs.subscription import Subscription
 from gateway.store import run_changes, run_lists, run_record
 from gateway.store.base import Set
@@ -146,6 +147,8 @@ class Runs:
             getattr(resolution, wanted) is None or getattr(resolution, other) is not None
         ):
             raise BadRequest(f"This call needs `{wanted}`, and not `{other}`.", wanted)
+        if resolution.arguments is not None:
+            self._check_edit(pending.event, resolution)
 
         answers = record.answers()
         if not answers.get(call) and (call in answers or pending.deadline <= time.time()):
@@ -154,6 +157,18 @@ class Runs:
             raise GatewayError(409, "run_ended", "The run has ended.")
         if not await self._command(record, run_record.answering(id, call, resolution), [call]):
             raise GatewayError(409, "already_resolved", "The call has already been resolved.")
+
+    def _check_edit(self, request: ToolRequest, resolution: Resolution) -> None:
+        registered = self._services.registry.tools.get(request.name)
+        if not (resolution.approved and registered):
+            message = "`arguments` go with `approved: true`, for one of the gateway's tools."
+            raise BadRequest(message, "arguments")
+        if complaint := registered.schema.complaint(resolution.arguments or {}):
+            raise BadRequest(f"Invalid `arguments`: {complaint}", "arguments")
+
+    async def steer(self, caller: Caller, id: str, message: str) -> None:
+        patience = 3 * self._services.settings.runs.lease  # its node may have to be found dead
+        await steer(self._store, self.node, await self.record(caller, id), message, patience)
 
     async def _command(self, record: Record, command: Set, settled: list[str]) -> bool:
         """Write to an open run, unless another has done so first, and see that it is heeded."""

@@ -100,7 +100,8 @@ class Node:
             if run := self.recorded.get(id):
                 if record.node == self._id and record.is_cancelled:
                     run.stop("cancelled")
-                elif record.node == self._id and run.is_waiting:
+                elif record.node == self._id and run.is_going:
+                    run.hear(record.steering())
                     run.requests.take(record.answers())
             elif record.node in (absent, PARKED) and not self.draining:
                 await self._take_over(record)

@@ -27,7 +27,7 @@ class Recorder:
         self.add, self.publish = journal.add, journal.publish
 
     def emit(self, kind: Callable[..., E], *fields: Any) -> E:
-        event = self.add(kind, *fields)
+        event = self.journal.add_timed(kind, *fields)
         self.publish(sum(len(field) for field in fields if isinstance(field, str)))
         if isinstance(event, ToolStart):
             self.trace.tool_started(event.call, event.name)

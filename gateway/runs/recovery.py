@@ -56,7 +56,8 @@ def rebuild(services: Services, record: Record, events: list[Event]) -> Run:
     tools = Toolset()
     with suppress(GatewayError):  # a tool that it named is gone, so its calls will be unknown
         tools = services.registry.select(plan.request, plan.caller)
-    progress.text = "".join(event.text for event in events if type(event) is Token)
+    said = "".join(event.text for event in events if type(event) is Token)
+    progress.text, progress.unnoted = said, said[len(progress.text) :]
     progress.had_side_effect |= any(type(event) is ToolStart for event in events)
     run = Run(services, plan, Sender(plan.caller, plan.door), tools, unsaved, progress)
     run.journal.accepted = run.journal.is_known = True
@@ -74,6 +75,7 @@ def rebuild(services: Services, record: Record, events: list[Event]) -> Run:
         else:
             executor.close(event.call, event.name)
     run.requests.take(record.answers())
+    run.hear(record.steering())
     if not goes_on:
         run.stop("cancelled" if record.is_cancelled else "interrupted")
     return run

@@ -3,10 +3,13 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 from gateway.commands import Resolution
 from gateway.engine.seams import CallTool
 from gateway.events import ToolRequest
+from gateway.runs.hooks.calling import context_of
+from gateway.runs.hooks.rules import needs_approval
 from gateway.runs.recorder import Recorder
 from gateway.runs.services import Services
 from gateway.store import lists, run_lists, run_record
@@ -15,6 +18,7 @@ from gateway.store.run_record import Pending, Record
 from gateway.store.writer import Refused
 from gateway.tools.base import ToolCall, ToolContext
 from gateway.tools.invoke import Outcome
+from gateway.tools.output import as_json
 
 
 class Requests:
@@ -27,48 +31,62 @@ class Requests:
         self._plan = plan
         self._recorder = recorder
         self._open: dict[str, tuple[float, asyncio.Future[Resolution | None]]] = {}
-        self._unsent: list[ToolCall] = []
+        self._unsent: dict[str, ToolCall] = {}
 
     @property
     def is_waiting(self) -> bool:
-        return any(not answer.done() for _, answer in self._open.values())
+        return any(not (a.done() or id in self._unsent) for id, (_, a) in self._open.items())
 
     async def ask_first(self, call: ToolCall, context: ToolContext, run: CallTool) -> Outcome:
         """Wraps the tool seam. What runs is what the gateway holds and the client approved."""
-        if call.id not in self._open:
-            if call.tool and not call.tool.approval:
-                return await run(call, context)
-            await self._send(call)
+        is_free = call.tool and not call.tool.approval
+        if call.id not in self._open and (is_free or not await self._ask(call, context)):
+            return await run(call, context)
         answer = await self._answer(call.id)
         if answer is None:
             return Outcome("Error: The request expired with no answer from the user.", True)
         if answer.content is not None:
             return Outcome(answer.content, answer.is_error)
-        if answer.approved and call.tool:
-            return await run(call, context)
-        reason = f" Reason: {answer.reason}" if answer.reason else ""
-        return Outcome(f"Error: The user denied this call.{reason}", True, denied=True)
+        if not (answer.approved and call.tool):
+            reason = f" Reason: {answer.reason}" if answer.reason else ""
+            return Outcome(f"Error: The user denied this call.{reason}", True, denied=True)
+        arguments = call.arguments if answer.arguments is None else answer.arguments
+        outcome = await run(replace(call, arguments=arguments, was_approved=True), context)
+        if arguments == call.arguments:
+            return outcome
+        note = f"The user changed the arguments to {as_json(arguments)} before it ran."
+        return outcome._replace(content=f"{note}\n{outcome.content}")
 
     def expect(self, call: str, deadline: float) -> None:
         self._open[call] = deadline, asyncio.get_running_loop().create_future()
 
-    async def _send(self, call: ToolCall) -> None:
-        """The first call of a round sends for all, with what is needed to go on after a restart."""
-        self.expect(call.id, time.time() + self._services.settings.runs.request_timeout)
-        self._unsent.append(call)
-        if len(self._unsent) > 1:
-            return
+    async def _ask(self, call: ToolCall, context: ToolContext) -> bool:
+        """Unless its rule says not to. A round's requests go together, once all are decided."""
+        self._unsent[call.id] = call
         await asyncio.sleep(0)  # the others' tasks were started with this one
-        calls, self._unsent = self._unsent, []
+        if must_ask := await needs_approval(self._services.hooks, call, context):
+            self.expect(call.id, time.time() + self._services.settings.runs.request_timeout)
+        else:
+            del self._unsent[call.id]
+        if self._unsent and self._unsent.keys() <= self._open.keys():
+            await self._send()
+        return must_ask
+
+    async def _send(self) -> None:
+        """Stores all that is needed to go on after a restart, and then tells the client."""
+        calls, self._unsent, plan, events = self._unsent, {}, self._plan, []
+        journal, hooks = self._recorder.journal, self._services.hooks
         async with self._recorder.stored_first() as writes:
-            writes.append(run_record.planning(self._plan))
-            for call in calls:
+            writes.append(run_record.planning(plan))
+            for call in calls.values():
                 needs = "approval" if call.tool else "result"
-                event = self._recorder.add(ToolRequest, call.id, call.name, call.arguments, needs)
-                writes.append(
-                    run_record.requesting(pending := Pending(event, self._open[call.id][0]))
-                )
-                writes += run_lists.listing_request(self._plan.caller, pending, lists.now())
+                event = journal.add_timed(ToolRequest, call.id, call.name, call.arguments, needs)
+                events.append(event)
+                pending = Pending(event, self._open[call.id][0])
+                writes.append(run_record.requesting(pending))
+                writes += run_lists.listing_request(plan.caller, pending, lists.now())
+        for event in events if hooks.on_request else ():
+            hooks.tell(hooks.on_request, event, context_of(plan))
 
     def take(self, answers: Mapping[str, Resolution | None]) -> None:
         for call, resolution in answers.items():

@@ -10,15 +10,17 @@ from msgspec.structs import replace
 
 from gateway.commands import Sender
 from gateway.engine.progress import Progress
-from gateway.errors import Failure, GatewayError, StoreError
+from gateway.errors import Failure, GatewayError, Refuse, StoreError
 from gateway.events import Done, Reason
 from gateway.runs import states
+from gateway.runs.family import Family
+from gateway.runs.hooks.calling import context_of
 from gateway.runs.journal import Journal
 from gateway.runs.recorder import Recorder
 from gateway.runs.requests import Requests
 from gateway.runs.seams import engine_for
 from gateway.runs.services import Services
-from gateway.store import run_changes
+from gateway.store import run_changes, run_record
 from gateway.store.base import Write
 from gateway.store.plan import Plan
 from gateway.store.writer import Refused, Unsaved
@@ -53,6 +55,7 @@ class Run:
         )
         self.requests = Requests(services, plan, self.recorder)
         self.engine = engine_for(services, plan, sender, tools, self.recorder, self.requests)
+        self.family = Family(plan.caller)
         self.task: asyncio.Task[None] | None = None
         self.watched_until = 0.0
         """Until when another node is known to have a subscriber."""
@@ -90,9 +93,18 @@ class Run:
         self.journal.disown()
         self.engine.executor.abort()
 
+    def hear(self, steering: list[str]) -> None:
+        """Take those of the stored messages that are new, unless it is too late."""
+        new = steering[self.progress.steered + len(self.engine.steering) :]
+        if new and self.is_going and (unsaved := self.journal.unsaved):
+            self.engine.steering += new
+            unsaved.writes.append(run_record.hearing(self.id, len(steering)))
+            self._services.writer.save_soon(unsaved)
+
     def _interrupt_engine(self) -> None:
         if self.state == "running" and self.task:
             self.task.cancel()
+        self.family.cancel()
 
     def _settle(self, reason: Reason, failure: Failure | None = None) -> None:
         """The first reason to end is the one that counts."""
@@ -122,7 +134,8 @@ class Run:
             self.stop("cancelled")
 
     async def _live(self, on_end: Callable[["Run"], None]) -> None:
-        done = None
+        done, hooks, family = None, self._services.hooks, self._services.family
+        family.set(self.family)
         try:
             if self.state == "new":
                 self._move("start")
@@ -136,6 +149,9 @@ class Run:
             self.journal.on_deserted = None
             self.recorder.trace.run_ended(done)
             on_end(self)
+        if done and hooks.after_run:
+            family.set(Family(self.plan.caller, self.family.depth))  # one that is not cancelled
+            hooks.tell(hooks.after_run, done, context_of(self.plan))
 
     async def _converse(self) -> None:
         """The one place where whatever goes wrong in a run becomes its last event."""
@@ -148,6 +164,10 @@ class Run:
         except Refused:
             self._settle("interrupted")
             self.leave()
+        except Refuse as refusal:
+            self.progress.refusal = str(refusal).encode(errors="replace").decode()
+            self.journal.accept()
+            self._settle("content_filter")
         except GatewayError as error:
             self._settle("error", error.handled())
         except Exception:
@@ -161,7 +181,7 @@ class Run:
         self.engine.finish()
         gate = journal.hold()
         fields = (progress.text, progress.usage, self._noted(failure), progress.refusal or UNSET)
-        done = journal.add(Done, reason, *fields)
+        done = journal.add_timed(Done, reason, *fields, progress.rounds)
         unsaved = journal.unsaved or Unsaved()
         unsaved.writes += (closing := self._closing(done))
         try:

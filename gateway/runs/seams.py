@@ -5,13 +5,18 @@ from functools import partial
 from gateway.commands import Sender
 from gateway.engine.config import RunConfig
 from gateway.engine.loop import Engine
+from gateway.engine.seams import AskFirst, CallModel, CallTool
 from gateway.messages import Message
+from gateway.runs.hooks.around_tool import around_tool
+from gateway.runs.hooks.before_model import BeforeModel
+from gateway.runs.hooks.calling import context_of
+from gateway.runs.hooks.filter_text import filtering
 from gateway.runs.recorder import Recorder
 from gateway.runs.requests import Requests
 from gateway.runs.services import Services
 from gateway.store.plan import Plan
 from gateway.tools.invoke import invoke
-from gateway.tools.registry import Toolset
+from gateway.tools.toolset import Toolset
 from gateway.upstream.model import Model
 
 
@@ -23,13 +28,24 @@ def engine_for(
     recorder: Recorder,
     requests: Requests,
 ) -> Engine:
-    settings = services.settings
-    call_model = Model(
+    """Each wrapper goes around those before it. One that is not needed is not there."""
+    settings, hooks = services.settings, services.hooks
+    call_model: CallModel = Model(
         services.router, settings.limits, sender.upstream_key, recorder.journal, recorder.trace
     )
-    call_tool = partial(invoke, timeout=settings.tools.timeout, redact=services.redact)
+    call_tool: CallTool = partial(invoke, timeout=settings.tools.timeout, redact=services.redact)
+    ask_first: AskFirst = requests.ask_first
+    if hooks.around_tool:
+        call_tool = partial(around_tool, hooks, call_tool)
+    if hooks.before_model:
+        call_model = hooked = BeforeModel(hooks, context_of(plan), call_model)
+        ask_first = partial(hooked.unless_withheld, ask_first)
+    if services.windows.may_cut(plan):
+        call_model = partial(services.windows.call, plan, call_model)
+    if hooks.filter_text:
+        call_model = partial(filtering, hooks, context_of(plan), recorder.publish, call_model)
     config = _configure(services, plan, tools)
-    return Engine(config, recorder.progress, recorder, call_model, call_tool, requests.ask_first)
+    return Engine(config, recorder.progress, recorder, call_model, call_tool, ask_first)
 
 
 def _configure(services: Services, plan: Plan, tools: Toolset) -> RunConfig:

@@ -1,10 +1,14 @@
 """What all the runs of one gateway share."""
 
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from gateway.config.redaction import Redactor
 from gateway.config.settings import Settings
+from gateway.runs.family import Family
+from gateway.runs.hooks.calling import Hooks
 from gateway.runs.trace import Observer
+from gateway.runs.windows import Windows
 from gateway.store.base import Store
 from gateway.store.writer import StoreWriter
 from gateway.tools.registry import Registry
@@ -21,3 +25,7 @@ class Services:
     writer: StoreWriter
     redact: Redactor
     observe: Observer
+    hooks: Hooks
+    windows: Windows = field(default_factory=Windows)
+    family: ContextVar[Family] = field(default_factory=lambda: ContextVar("family"))
+    """That of the run which the current tool or hook works for."""

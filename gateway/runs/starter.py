@@ -105,7 +105,7 @@ class Starter:
             plan = replace(plan, attempt=attempt)
         run = Run(services, plan, sender, tools, unsaved, progress)
         run.recorder.attempt = attempt
-        run.journal.add(Start, plan.model, request.ref)
+        run.journal.add_timed(Start, plan.model, request.ref)
         self._node.hold(run)
         try:
             if self._node.draining:

@@ -1,7 +1,7 @@
 """A run in the store, and the writes to each of its fields.
 
 run:ID   fields: plan, progress, node (until it ends), last and ending (once it has), cancel,
-         crashes, request:CALL and answer:CALL
+         crashes, request:CALL, answer:CALL, steer:N, and heard (how many of those the run has)
 """
 
 from collections.abc import Iterable, Sequence
@@ -41,6 +41,7 @@ class Record:
         self.node = fields["node"].decode() if "node" in fields else None
         self.last = int(fields["last"]) if "last" in fields else None
         self.is_cancelled = "cancel" in fields
+        self.heard = int(fields.get("heard", 0))
         self.crashes = int(fields.get("crashes", 0))
 
     @classmethod
@@ -76,6 +77,10 @@ class Record:
     def answers(self) -> dict[str, Resolution | None]:
         """`None` for a request that has expired."""
         return {call: decode(v, type=Resolution | None) for call, v in self._under("answer:")}
+
+    def steering(self) -> list[str]:
+        numbered = sorted((int(number), text) for number, text in self._under("steer:"))
+        return [text.decode() for _, text in numbered]
 
     def _under(self, prefix: str) -> Iterable[tuple[str, bytes]]:
         return ((f[len(prefix) :], v) for f, v in self._fields.items() if f.startswith(prefix))
@@ -127,6 +132,14 @@ def requesting(pending: Pending) -> Write:
 
 def answering(run: str, call: str, resolution: Resolution | None) -> Set:
     return Set(key_of(run), f"answer:{call}", encode(resolution))
+
+
+def steering(run: str, number: int, message: str) -> Set:
+    return Set(key_of(run), f"steer:{number}", message.encode())
+
+
+def hearing(run: str, count: int) -> Write:
+    return Set(key_of(run), "heard", b"%d" % count)
 
 
 def cancelling(run: str) -> Set:

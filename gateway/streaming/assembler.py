@@ -52,6 +52,9 @@ class Author(Protocol):
     def dialect(self) -> str: ...
 
     @property
+    def model(self) -> str: ...
+
+    @property
     def has_own_output(self) -> bool:
         """The reply has output that only the upstream's own form of it can hold."""
 
@@ -70,8 +73,8 @@ class Assembler:
         tools: Container[str],
         max_calls: int,
     ) -> None:
-        self._emit = emit
-        self._on_call = on_call
+        self.emit = emit
+        self.on_call = on_call
         self._ids = ids
         self._tools = tools
         self._max_calls = max_calls
@@ -86,6 +89,8 @@ class Assembler:
         self.finish: Finish | None = None
         self.usage: Usage | None = None
         self.author: Author | None = None
+        self.spoke_at: int | None = None
+        self.was_rewritten = False
         self._stages: list[TextStage] = []
         self.has_other_output = self.is_settled = self.is_stopped = self._was_staged = False
 
@@ -135,7 +140,7 @@ class Assembler:
         if self._stages and text:
             text = self._staged(text)
         self._text += text.encode()
-        emit = self._emit  # CPython does not specialise the call of an attribute
+        emit = self.emit  # CPython does not specialise the call of an attribute
         if frame:
             emit(Frame, frame, label)
         elif frame is None and text:
@@ -168,15 +173,15 @@ class Assembler:
             return
         self._reasoning += text.encode()
         if frame:
-            self._emit(Frame, frame, label)
+            self.emit(Frame, frame, label)
         elif frame is None and text:
-            self._emit(Reasoning, text)
+            self.emit(Reasoning, text)
 
     def add_refusal(self, text: str) -> None:
         self._refusal += text.encode()
 
     def forward(self, frame: bytes, label: str = "") -> None:
-        self._emit(Frame, frame, label)
+        self.emit(Frame, frame, label)
 
     def add_finish(self, finish: Finish, *, alone: bool = True) -> None:
         """More may follow a finish reason, but a reply that was cut short stays so."""
@@ -206,14 +211,14 @@ class Assembler:
             call.name = name if name.startswith(call.name) else call.name + name
         if fragment:
             call.written.add(fragment)
-        self._on_call(call)
+        self.on_call(call)
         return call
 
     def add_whole_call(self, name: str, arguments: str) -> None:
         call = self._new_call()
         call.id, call.name = self._ids.claim(), name
         call.written.add(arguments)
-        self._on_call(call)
+        self.on_call(call)
 
     def _new_call(self) -> Call:
         self._drain(for_good=False)
@@ -246,9 +251,18 @@ class Assembler:
         both_whole = call.name in self._tools and name in self._tools
         return None if both_whole or written.closed else call
 
+    def end_text(self) -> None:
+        self._drain(for_good=True)
+
+    def rewrite(self, text: str, reasoning: str, refusal: str) -> None:
+        """Put what clients were shown in place of what the model wrote."""
+        shown = [bytearray(words.encode()) for words in (text, reasoning, refusal)]
+        self.was_rewritten = shown != [self._text, self._reasoning, self._refusal]
+        self._text, self._reasoning, self._refusal = shown
+
     def settle(self) -> None:
         """The reply is complete: give every call its id and final arguments."""
-        self._drain(for_good=True)
+        self.end_text()
         self.finish, self.is_settled = self.finish or "stop", True
         if self.calls:
             self.calls = [part for call in self.calls for part in self._settled(call)]
@@ -276,7 +290,7 @@ class Assembler:
 
     def release(self) -> None:
         """Drop the references that point back here, so that all is freed without the collector."""
-        del self._on_call, self._stages, self.author
+        del self.emit, self.on_call, self._stages, self.author
 
     def _check_count(self) -> None:
         if len(self.calls) > self._max_calls:

@@ -75,6 +75,7 @@ class ToolCall:
     name: str
     arguments: dict[str, Any]
     tool: Tool | None = field(default=None, repr=False)
+    was_approved: bool = False
 
 
 class ToolSource(Protocol):

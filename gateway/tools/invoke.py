@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gateway.config.redaction import Redactor
+from gateway.errors import Refuse
 from gateway.messages import Json
 from gateway.tools.base import Tool, ToolCall, ToolContext, ToolError
 from gateway.tools.output import Image, ToolOutput, as_json, as_text
@@ -56,7 +57,7 @@ async def _guarded(tool: Tool, arguments: Json, context: ToolContext, redact: Re
             return outcome_of(await tool.run(arguments, context))
         except ToolError as error:
             return Outcome(f"Error: {error}", True)
-    except asyncio.CancelledError:
+    except (asyncio.CancelledError, Refuse):
         raise
     except BaseException as error:  # even KeyboardInterrupt, which would stop the event loop
         log.warning("tool %s raised %s", tool.name, for_the_log(error, redact))

@@ -8,6 +8,7 @@ from typing import Protocol
 from gateway.config.settings import Limits
 from gateway.dialects.base import Reader
 from gateway.errors import UpstreamError
+from gateway.events import now
 from gateway.streaming.sse import SseParser
 from gateway.upstream.connection import NETWORK_ERRORS, Connection, broken_off
 from gateway.upstream.request import Written
@@ -100,6 +101,7 @@ class Exchange:
         if reader.feed(self._parser.feed(chunk)):
             self._idle_ticks = 0
             if self._on_output and reader.reply.has_output:
+                reader.reply.spoke_at = now()
                 self._on_output()
                 self._on_output = None
             if (reader.ended or reader.reply.is_stopped) and self._deadline.when() is None:

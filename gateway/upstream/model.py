@@ -31,6 +31,7 @@ class CallWatcher:
 
 class _Author(Struct, frozen=True):
     upstream: str
+    model: str
     dialect: str
     reader: Reader
 
@@ -92,7 +93,7 @@ class Model(Struct, frozen=True):
             stages = reading.stages_for(
                 reply, prompt, reads_tags=not is_at_home, reads_calls=fitter.reads_calls
             )
-        reply.begin(_Author(connection.name, written.dialect.name, reader), stages)
+        reply.begin(_Author(connection.name, target.model, written.dialect.name, reader), stages)
         self.watcher.model_called(connection.name, target.model)
         try:
             exchange = Exchange(reader, self.audience, self.limits, self.watcher.model_spoke)

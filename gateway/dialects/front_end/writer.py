@@ -105,6 +105,8 @@ class FrontEndWriter(Writer):
     def _follow(self, event: Event) -> None:
         self.run = event.run
         match event:
+            case Token() if self._step_has_calls and not self._open:  # a step needs no blank line
+                self._say(Token(event.run, event.seq, event.text.lstrip("\n")))
             case Token() | Reasoning():
                 self._say(event)
             case ToolDelta():

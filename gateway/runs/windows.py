@@ -1,0 +1,62 @@
+"""Keeps a history that has outgrown the model's window going. The store still has all of it."""
+
+import math
+
+from msgspec.structs import replace
+
+from gateway.engine.seams import CallModel
+from gateway.errors import TOO_LONG, GatewayError
+from gateway.store.plan import Plan
+from gateway.streaming.assembler import Assembler
+from gateway.streaming.history import size
+from gateway.streaming.shortening import shortened
+from gateway.upstream.request import ModelRequest
+
+_REMEMBERED = 10_000
+_RUNG = 1.25
+"""Budgets are powers of this, so that nodes which learn apart still cut at the same places."""
+
+
+class Windows:
+    """How many characters fit, learnt from refusals.
+
+    It is learnt for each conversation: scripts and tools differ too much for one to speak for
+    another. A node that has forgotten it, or never knew, pays a refused call or two.
+    """
+
+    def __init__(self) -> None:
+        self._budgets: dict[tuple[str, str, str], int] = {}
+
+    @staticmethod
+    def may_cut(plan: Plan) -> bool:
+        """Not a client's own history: given the provider's error, it compacts that itself."""
+        request = plan.request
+        return bool(request.conversation or request.alias or (request.previous and request.keep))
+
+    async def call(
+        self, plan: Plan, call_model: CallModel, request: ModelRequest, reply: Assembler
+    ) -> None:
+        """Wraps the model seam."""
+        name, scope = plan.request.conversation or plan.request.alias, plan.caller.account
+        key = scope, plan.model, name or plan.id
+        earlier = scope, plan.model, plan.request.previous or ""
+        budget = self._budgets.get(key) or self._budgets.get(earlier)
+        messages = shortened(request.messages, budget) if budget else request.messages
+        boldness = 1
+        while True:
+            try:
+                await call_model(replace(request, messages=messages), reply)
+                break
+            except GatewayError as error:
+                if error.failure.code != TOO_LONG or reply.has_output:
+                    raise
+                refused = size(messages)
+                budget = int(_RUNG ** (math.ceil(math.log(refused, _RUNG)) - boldness)) - 1
+                messages, boldness = shortened(request.messages, budget), 2
+                if size(messages) >= refused:
+                    raise
+        if budget:  # only one that worked: a single huge question must not shrink later turns
+            self._budgets.pop(key, None)
+            self._budgets[key] = budget
+            if len(self._budgets) > _REMEMBERED:
+                del self._budgets[next(iter(self._budgets))]

@@ -1,0 +1,92 @@
+"""A history that the gateway keeps goes on past the model's window."""
+
+import json
+from itertools import pairwise
+
+import pytest
+
+from gateway import tool
+from tests.support.model import calls, json_reply, says
+
+WINDOW = 20_000
+TOO_LONG = {"error": {"message": "Too long.", "code": "context_length_exceeded"}}
+
+
+@tool(read_only=True)
+async def fetch(size: int) -> str:
+    return "r" * size
+
+
+def windowed(answer="a" * 3000, result=0):
+    def reply(request):
+        request.was_refused = len(json.dumps(request.body["messages"])) > WINDOW
+        if request.was_refused:
+            return json_reply(TOO_LONG, 400)
+        is_question = request.body["messages"][-1]["role"] == "user"
+        return calls(("fetch", {"size": result})) if result and is_question else says(answer)
+
+    return reply
+
+
+async def talk(gateway, turns):
+    for turn in range(turns):
+        response = await gateway.http.post(
+            "/chat", json={"message": f"q{turn}", "conversation": "c"}
+        )
+        assert response.status_code == 200, (turn, response.text)
+    return (await gateway.http.get("/v1/conversations/c")).json()["messages"]
+
+
+async def test_old_turns_go_in_large_steps_and_the_store_keeps_them(model, start):
+    model.script(windowed())
+    assert len(await talk(await start(system="Be brief."), 30)) == 60
+
+    taken = [request.body["messages"] for request in model.requests if not request.was_refused]
+    assert len(model.requests) - len(taken) <= 2
+    assert all(sent[0]["content"] == "Be brief." and sent[1]["role"] == "user" for sent in taken)
+    assert [sent[-1]["content"] for sent in taken] == [f"q{turn}" for turn in range(30)]
+    assert min(map(len, taken[7:])) >= 6
+    assert sum(later[: len(earlier)] != earlier for earlier, later in pairwise(taken)) <= 9
+
+
+async def test_old_results_go_before_any_turn(model, start):
+    model.script(windowed("ok", result=6000))
+    stored = await talk(await start(fetch), 8)
+    sent = model.requests[-1].body["messages"]
+    assert [m["content"] for m in sent if m["role"] == "user"] == [f"q{n}" for n in range(8)]
+    assert "left out" in sent[2]["content"] and len(sent[-1]["content"]) == 6000
+    assert {len(m["content"]) for m in stored if m["role"] == "tool"} == {6000}
+
+
+async def test_one_result_that_is_larger_than_the_window(model, start):
+    model.script(windowed("ok", result=90_000))
+    await talk(await start(fetch), 3)
+    assert 5000 < len(model.requests[-1].body["messages"][-1]["content"]) < WINDOW
+
+
+async def test_a_question_that_cannot_fit_fails_and_costs_later_turns_nothing(model, start):
+    model.script(windowed())
+    await talk(gateway := await start(), 3)
+    huge = await gateway.http.post("/chat", json={"message": "x" * WINDOW, "conversation": "c"})
+    assert huge.json()["error"]["code"] == "context_length_exceeded"
+    await talk(gateway, 1)
+    assert len(model.requests[-1].body["messages"]) == 7
+
+
+async def test_a_chain_of_responses_goes_on(model, start):
+    model.script(windowed())
+    client, previous = (await start()).openai(), None
+    for turn in range(12):
+        asked = {"model": "mock", "input": f"q{turn}", "previous_response_id": previous}
+        previous = (await client.responses.create(**asked)).id
+    assert 1 <= sum(request.was_refused for request in model.requests) <= 2
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/runs"])
+async def test_a_clients_own_history_is_never_cut(path, model, start):
+    model.script(windowed())
+    turn = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a" * 3000}]
+    body = {"model": "mock", "messages": [*turn * 8, turn[0]]}
+    response = await (await start()).http.post(path, json=body)
+    assert response.json()["error"]["code"] == "context_length_exceeded"
+    assert len(model.requests) == 1
