@@ -58,7 +58,7 @@ class Unappend(Struct, frozen=True, gc=False):
 class Index(Struct, frozen=True, gc=False):
     """Put a member in an index, or move it. It leaves this much later; with `None`, it stays.
 
-    `at` is below 2**53, and fine enough that few members share one.
+    `at` is from 0 to below 2**53, and fine enough that few members share one.
     """
 
     key: str

@@ -14,7 +14,8 @@ CREATE TABLE IF NOT EXISTS members (
     key bytea, member bytea, at bigint NOT NULL, ends timestamptz, whole_member bytea,
     PRIMARY KEY (member, key)
 );
-CREATE INDEX IF NOT EXISTS members_at ON members (key, at, member);
+-- Its condition always holds. It keeps a search for one member from reading a whole key here.
+CREATE INDEX IF NOT EXISTS members_at ON members (key, at, member) WHERE at >= 0;
 CREATE INDEX IF NOT EXISTS members_ends ON members (ends) WHERE ends IS NOT NULL;
 CREATE TABLE IF NOT EXISTS expiries (key bytea PRIMARY KEY, ends timestamptz NOT NULL);
 CREATE INDEX IF NOT EXISTS expiries_ends ON expiries (ends);
@@ -111,7 +112,7 @@ CREATE OR REPLACE FUNCTION delete_keys(keys bytea[]) RETURNS void LANGUAGE plpgs
 BEGIN
     DELETE FROM fields WHERE key = ANY (keys);
     DELETE FROM entries WHERE key = ANY (keys);
-    DELETE FROM members WHERE key = ANY (keys);
+    DELETE FROM members WHERE key = ANY (keys) AND at >= 0;
     DELETE FROM expiries WHERE key = ANY (keys);
 END $$;
 
@@ -179,7 +180,8 @@ CREATE OR REPLACE FUNCTION read_index(wanted bytea, after_at bigint, after bytea
 RETURNS TABLE (number bigint, name bytea) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN QUERY SELECT at, coalesce(whole_member, member) FROM members
-    WHERE key = wanted AND (at, member) < (after_at, after) ORDER BY at DESC, member DESC LIMIT most;
+    WHERE key = wanted AND at >= 0 AND (at, member) < (after_at, after)
+    ORDER BY at DESC, member DESC LIMIT most;
 END $$;
 
 CREATE OR REPLACE FUNCTION read_keys(after bytea)

@@ -47,4 +47,4 @@ class Presence:
         if not self._folder:
             return nullcontext()
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        return FileLock(self._folder / "roster", timeout=5, mode=0o600)
+        return FileLock(self._folder / "roster", timeout=5, mode=0o600).acquire(poll_interval=0.002)
