@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from benchmarks.results import Results
-from benchmarks.suites import wide
+from benchmarks.suites import lists, wide
 from benchmarks.suites.scale import STREAMS
+from benchmarks.suites.store import STORES
 
 TOOL_RUNNERS = ("litellm", "pydantic-ai", "ai-sdk")
 RIVALS = (*TOOL_RUNNERS, "portkey")
 BOTH = ("drop-in", "native")
+ABOUT_THE_SAME = 1.5
 RATIOS = [
     # workload, figure, targets, the most that they may cost of the best of these others
     ("paced", "µs/token", BOTH, 1 / 2, RIVALS),
@@ -28,6 +30,12 @@ RATIOS = [
     ("mounted-paced", "µs/token", ["mounted"], 1.4, ["serve"]),
     ("pairing-paced", "µs/token", None, 1.3, ["chat/chat"]),
     ("store-paced", "µs/token", ["sqlite"], 1.15, ["none"]),
+    *(("index-request", "µs/request", [s], 1.1, [f"{s}-unindexed"]) for s in STORES),
+    *(
+        ("list-page", f"ms, {name}", [f"{s}-large"], ABOUT_THE_SAME, [f"{s}-small"])
+        for s in STORES
+        for name in lists.NAMES
+    ),
 ]
 LIMITS = [("tool-turn", "seconds", 3.6), ("mcp-round", "ms", 300), ("start", "seconds", 1)]
 LIMITS += [("tool-search", "ms/search", 2)]

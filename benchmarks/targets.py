@@ -56,14 +56,14 @@ class Gateway:
     async def start(self, rig: Rig, folder: Path) -> AsyncIterator[Server]:
         async with AsyncExitStack() as stack:
             store = await stack.enter_async_context(store_at(self.store, rig, folder))
-            config = self.config
+            config = f'store = "{store}"\n{self.config}'
             if self.dialect != "chat":
                 config += f'\n[upstreams.mock]\ndialect = "{self.dialect}"\n'
                 config += f'base_url = "{rig.upstream}"\nmodels = ["bench"]\n'
             (folder / "gateway.toml").write_text(config)
             port = free_port()
             module = "benchmarks.storeless" if self.store == "none" else self.module
-            command = [sys.executable, "-m", module, "serve", "--port", port, "--store", store]
+            command = [sys.executable, "-m", module, "serve", "--port", port]
             command += ["--config", "gateway.toml"]
             command += [word for name in self.tools for word in ("--tools", TOOLS / name)]
             model = {"LLM_BASE_URL": rig.upstream, "LLM_MODEL": "bench"}

@@ -1,6 +1,6 @@
 """The workloads, by suite."""
 
-from benchmarks.suites import agent, core, doors, scale, store, tools, wide
+from benchmarks.suites import agent, core, doors, lists, scale, store, tools, wide
 from benchmarks.targets import Target
 from benchmarks.trial import Workload
 
@@ -12,6 +12,7 @@ def suites(peers: list[Target]) -> dict[str, list[Workload]]:
         "doors": doors.workloads(),
         "tools": tools.workloads(),
         "store": store.workloads(),
+        "lists": lists.workloads(),
         "scale": scale.workloads(),
         "wide": wide.workloads(),
     }

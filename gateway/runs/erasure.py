@@ -80,7 +80,7 @@ class Eraser:
         """No record tells where a drop-in run is, so every node is asked."""
         store, note = self._store, nodes.stopping_all_of(user.account)
         if others := await store.beat() - {self._services.node}:
-            await store.commit([Change(nodes.telling(node, note)) for node in others])
+            await store.commit([Change(nodes.telling(node, note), erases=True) for node in others])
         while self._runs.node.stop_all_of(user.account) or others:
             await self._pause()
             others &= await store.beat()

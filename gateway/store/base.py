@@ -115,17 +115,24 @@ NEWEST: Place = (2**53, "")
 
 
 class Change(Struct, frozen=True):
-    """All of `writes` if all of `guards` hold, or none. With `sync`, it outlasts a power cut."""
+    """All of `writes` if all of `guards` hold, or none. With `sync`, it outlasts a power cut.
+
+    With `erases`, what it adds is little, and is needed to remove something.
+    """
 
     writes: Sequence[Write]
     guards: Sequence[Guard] = ()
     sync: bool = False
+    erases: bool = False
 
 
 def only_removes(changes: Sequence[Change]) -> bool:
     """A full store takes such a commit, since that is how room is made."""
-    kinds = {type(write) for change in changes for write in change.writes}
-    return bool(kinds) and kinds <= {Delete, Unset, Unappend, Unindex}
+    return any(change.writes for change in changes) and all(
+        change.erases or isinstance(write, Delete | Unset | Unappend | Unindex)
+        for change in changes
+        for write in change.writes
+    )
 
 
 def check_format(found: int) -> None:

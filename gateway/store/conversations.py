@@ -199,7 +199,7 @@ class StoredConversation:
                 writes.append(
                     Set(key, "system", encode(system)) if system else Unset(key, "system")
                 )
-            if not any(await store.commit([Change(writes, guards)])):
+            if not any(await store.commit([Change(writes, guards, erases=True)])):
                 return
 
 

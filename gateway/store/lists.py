@@ -41,9 +41,8 @@ async def page(
 ) -> Page[T]:
     """`rows` leaves out the members whose records are gone."""
     places = await store.page(index, _place(paging.after), paging.limit + 1)
-    shown, cursor = places[: paging.limit], None
-    if len(places) > paging.limit:
-        cursor = urlsafe_b64encode(msgspec.msgpack.encode(shown[-1])).decode().rstrip("=")
+    shown = places[: paging.limit]
+    cursor = cursor_of(shown[-1]) if len(places) > paging.limit else None
     return Page(await rows(shown) if shown else [], cursor)
 
 
@@ -53,6 +52,10 @@ async def batches(store: Store, index: str) -> AsyncIterator[Sequence[str]]:
     while places:
         yield [member for _, member in places]
         places = await store.page(index, places[-1], _BATCH) if len(places) == _BATCH else []
+
+
+def cursor_of(place: Place) -> str:
+    return urlsafe_b64encode(msgspec.msgpack.encode(place)).decode().rstrip("=")
 
 
 def _place(cursor: str | None) -> Place | None:

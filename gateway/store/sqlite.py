@@ -19,6 +19,7 @@ from gateway.store.base import (
     Entry,
     Guard,
     Place,
+    Unappend,
     check_format,
     only_removes,
 )
@@ -154,7 +155,9 @@ class SqliteStore:
         db, disk = self._db, self._disk
         write = self._remove if (removes := only_removes(changes)) else self._transact
         if disk and removes:
-            disk.has_deleted |= any(type(w) is Delete for c in changes for w in c.writes)
+            disk.has_deleted |= any(
+                isinstance(w, Delete | Unappend) for c in changes for w in c.writes
+            )
         elif disk and disk.is_full:
             disk.limit_growth(db)
             if disk.is_full:

@@ -47,6 +47,10 @@ _SET = (
     "INSERT INTO fields VALUES (?1, ?2, ?3)"
     " ON CONFLICT (key, field) DO UPDATE SET value = ?3 WHERE value != ?3"
 )
+_INDEX = (
+    "INSERT INTO members VALUES (?1, ?2, ?3, ?4)"
+    " ON CONFLICT (key, member) DO UPDATE SET at = ?3, ends = ?4"
+)
 _DUE_MEMBERS = "SELECT key, member FROM members WHERE ends <= ?1 LIMIT 500"
 _TABLES = ("fields", "entries", "members", "expiries")
 
@@ -104,7 +108,7 @@ def _write(db: Connection, write: Write) -> None:
             _write(db, Set(key, field, b"%d" % (int(_value(db, key, field) or 0) + amount)))
         case Index(key, member, at, seconds):
             ends = None if seconds is None else time.time() + seconds
-            execute("REPLACE INTO members VALUES (?, ?, ?, ?)", (key, member, at, ends))
+            execute(_INDEX, (key, member, at, ends))
         case Unindex(key, member):
             execute("DELETE FROM members WHERE key = ? AND member = ?", (key, member))
         case Expire(key, None):

@@ -9,6 +9,8 @@ from gateway.store.base import Append, Change, Expire, Guard, Set, Store, Write
 from gateway.store.event_log import entry_of, log_of
 
 _EVENTS_PER_ENTRY = 1000
+_PROMPT_SECONDS = 3
+"""A store that takes longer to fail is out of reach, and is not asked again at once."""
 
 
 class Refused(Exception):
@@ -106,24 +108,32 @@ class StoreWriter:
         changes = [unsaved.change() for unsaved in due]
         for unsaved in due:
             unsaved.waiters, unsaved.sync = [], False
-        try:
-            refusals = await self._store.commit(changes)
-        except StoreError as error:
-            self.is_failing = True
-            for unsaved, _, _, waiters in taken:
+        outcomes = await self._outcomes(changes)
+        self.is_failing = all(isinstance(outcome, StoreError) for outcome in outcomes)
+        for (unsaved, events, writes, waiters), outcome in zip(taken, outcomes, strict=True):
+            if isinstance(outcome, StoreError):
                 self.failed[unsaved] = None
                 if not unsaved.waiters:  # its owner may change it before it is tried again
                     self._due.pop(unsaved, None)
-                _wake(waiters, StoreError(error.cause, unsure=error.unsure))
-            return
-        self.is_failing = False
-        for (unsaved, events, writes, waiters), refusal in zip(taken, refusals, strict=True):
-            if events and not refusal:
+                _wake(waiters, StoreError(outcome.cause, unsure=outcome.unsure))
+                continue
+            if events and not outcome:
                 unsaved.saved = unsaved.events[events - 1].seq
             del unsaved.events[:events], unsaved.writes[:writes]
-            unsaved.refused = refusal
+            unsaved.refused = outcome
             self.failed.pop(unsaved, None)
-            _wake(waiters, Refused(refusal) if refusal else None)
+            _wake(waiters, Refused(outcome) if outcome else None)
+
+    async def _outcomes(self, changes: list[Change]) -> list[Guard | StoreError | None]:
+        """One change that is too large for the room left must not fail the others with it."""
+        began, half = time.monotonic(), len(changes) // 2
+        try:
+            return [*await self._store.commit(changes)]
+        except StoreError as error:
+            was_refused = not error.unsure and time.monotonic() < began + _PROMPT_SECONDS
+            if not (half and was_refused) or await self._outcomes([Change([])]) != [None]:
+                return [error] * len(changes)
+        return await self._outcomes(changes[:half]) + await self._outcomes(changes[half:])
 
 
 def _wake(waiters: list[asyncio.Future[None]], error: Exception | None) -> None:

@@ -5,6 +5,7 @@ import itertools
 import re
 import shutil
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -134,6 +135,20 @@ async def test_a_gateway_starts_on_a_full_disk_and_deletes_more_than_its_reserve
     await erased_soon(disk.folder)
     await health_becomes(200, gateway)
     assert (await say(gateway, "new")).is_success
+
+
+async def test_a_write_that_is_too_large_for_the_disk_fails_no_other(model, disk):
+    model.script(lambda request: says(LONG * 50 if "much" in str(request.body) else "ok"))
+    gateway = await disk.serve()
+    large = asyncio.create_task(say(gateway, "large", "Say much."))
+
+    async def chat(name):
+        deadline = time.monotonic() + 1.5  # the large one is tried again meanwhile
+        while time.monotonic() < deadline:
+            assert (await say(gateway, name)).is_success
+
+    await asyncio.gather(*map(chat, "abcdef"))
+    assert refusal(await large) == (503, "store_unavailable")
 
 
 async def test_a_disk_full_of_the_stores_own_data(model, disk, tmp_path):

@@ -45,12 +45,16 @@ async def test_a_store_that_cannot_be_used_is_named_without_its_password(redis):
 
 async def test_every_key_has_the_prefix_and_what_a_run_leaves_expires(model, node, redis):
     model.script(uses(CHARGE))
-    gateway = await node(redis.url)
+    gateway = await node(redis.url, lease=1, retention=0.5)
     await gateway.run(headers={"idempotency-key": "k"})
     keys = [key.decode() for key in await redis.command("KEYS", "*")]
     assert all(key.startswith("gateway:") for key in keys)
-    lasting = {key for key in keys if await redis.command("TTL", key) < 0}
-    assert lasting == {"gateway:format", "gateway:leases", "gateway:nodes"}
+
+    async def only_the_nodes_are_left():
+        lasting = {b"gateway:format", b"gateway:leases", b"gateway:nodes"}
+        return set(await redis.command("KEYS", "*")) == lasting
+
+    await eventually(only_the_nodes_are_left)
 
 
 async def test_a_full_server_applies_all_of_a_change_or_none(redis, cleanup):
@@ -139,15 +143,17 @@ async def test_a_run_opened_by_a_write_that_timed_out_is_closed(model, node, red
 
 
 async def test_a_server_out_of_memory_shows_in_the_health_and_still_deletes(node, redis):
-    gateway = await node(redis.url, lease=1)
-    await gateway.run(conversation="c")
-    run = (await gateway.run())[0]["run"]
+    gateway, _ = await node(redis.url, lease=1), await node(redis.url, lease=1)
+    for system in ("Be kind.", "Be brief."):
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": "hi"}]
+        run = (await gateway.run(messages=messages, conversation="c"))[0]["run"]
+    token = (await gateway.http.post("/v1/tokens", json={"user": "u"})).json()["token"]
+    await gateway.run(conversation="c", headers={"authorization": f"Bearer {token}"})
     await redis.command("CONFIG", "SET", "maxmemory", "1")
     async with asyncio.timeout(8):
         await answers_with(503, lambda: gateway.http.get("/healthz"))
-    for path in ("/v1/conversations/c", f"/v1/runs/{run}"):
-        assert (await gateway.http.delete(path)).is_success
-        assert (await gateway.http.get(path)).status_code == 404
+    for path in (f"/v1/runs/{run}", "/v1/conversations/c", "/v1/users/u"):
+        assert [(await gateway.http.delete(path)).status_code for _ in range(2)] == [204, 404]
     assert (await gateway.http.get("/healthz")).status_code == 503
     await redis.command("CONFIG", "SET", "maxmemory", "0")
     await answers_with(200, lambda: gateway.http.get("/healthz"))
