@@ -67,8 +67,11 @@ class Gateway:
             only = {"scripted": UpstreamSettings("http://scripted.invalid/v1")}
             self.settings = replace(self.settings, upstreams=only)
         self._transport = upstream
+        if not (auth is None or callable(auth)):
+            raise ConfigError(f"`auth`: Expected a function, got `{type(auth).__name__}`")
         self._auth = auth
-        self._registry = Registry(*build_sources(self.settings.tools, self.settings.mcp, tools))
+        sources, named = build_sources(self.settings.tools, self.settings.mcp, tools)
+        self._registry = Registry(sources, named, self.settings.tools.max_offered)
         modules = self.settings.tools.modules
         self._hooks = [*hooks, *(hook for entry in modules for hook in load_hooks(entry))]
         self.monitor = Monitor(self.settings, self._registry)

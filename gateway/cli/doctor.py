@@ -182,7 +182,9 @@ async def _model(connection: Connection, model: str, listed: list[str]) -> Findi
 async def _tools(settings: Settings) -> list[Finding]:
     """Building the shell tool tries its sandbox."""
     given = demo.TOOLS if settings.demo else ()
-    registry = Registry(*build_sources(settings.tools, settings.mcp, given))
+    registry = Registry(
+        *build_sources(settings.tools, settings.mcp, given), settings.tools.max_offered
+    )
     try:
         with suppress(ConfigError):  # it names only the first of `problems`
             await registry.start()
@@ -197,6 +199,7 @@ async def _tools(settings: Settings) -> list[Finding]:
             findings.append(Finding("note", "tools", f"{advice}: {_names(vague)}"))
     finally:
         await registry.close()
+    findings += [Finding("note", "tools", line) for line in registry.skipped]
     findings += [Finding("FAULT", "tools", problem) for problem in registry.problems]
     if "run_shell_command" in (settings.tools.builtin or ()):
         findings.append(

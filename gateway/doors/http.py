@@ -151,7 +151,8 @@ class HttpDoors:
     async def _tools(self, visit: Visit) -> Response:
         tools = [
             registered.function
-            | {"read_only": tool.read_only, "approval": tool.approval, "source": registered.source}
+            | {"read_only": tool.read_only, "approval": bool(tool.approval)}
+            | {"source": registered.source}
             for registered in self._services.registry.tools.values()
             if visit.caller.may_use_tool((tool := registered.tool).name)
         ]

@@ -12,7 +12,7 @@ from gateway.runs.services import Services
 from gateway.store.event_log import all_events
 from gateway.store.run_record import Record, held_by, parking, taking_over
 from gateway.store.writer import Unsaved
-from gateway.tools.registry import Toolset
+from gateway.tools.toolset import Toolset
 
 SEQ_GAP = 10_000_000
 """Clients may have seen events that were never stored, but fewer than this many."""

@@ -24,7 +24,7 @@ from gateway.store import run_changes, run_record
 from gateway.store.base import Write
 from gateway.store.plan import Plan
 from gateway.store.writer import Refused, Unsaved
-from gateway.tools.registry import Toolset
+from gateway.tools.toolset import Toolset
 
 log = logging.getLogger("gateway")
 

@@ -17,7 +17,7 @@ from gateway.store.plan import Plan, new_run_id
 from gateway.store.run_record import held_by
 from gateway.store.writer import Refused, Unsaved
 from gateway.streaming import history
-from gateway.tools.registry import Toolset
+from gateway.tools.toolset import Toolset
 
 
 class Starter:

@@ -10,8 +10,7 @@ from gateway.commands import RunRequest
 from gateway.errors import BadRequest, ConfigError
 from gateway.tools.base import ToolSource
 from gateway.tools.finder import Index, SearchedToolset
-from gateway.tools.toolset import Registered
-from gateway.tools.toolset import Toolset as Toolset
+from gateway.tools.toolset import Registered, Toolset
 
 log = logging.getLogger("gateway")
 
@@ -19,7 +18,7 @@ log = logging.getLogger("gateway")
 class Registry:
     """`named` says that the operator chose these tools, so drop-in doors offer them unasked."""
 
-    def __init__(self, sources: Sequence[ToolSource], named: bool, max_offered: int = 128) -> None:
+    def __init__(self, sources: Sequence[ToolSource], named: bool, max_offered: int) -> None:
         self.sources = sources
         self.tools = Toolset()
         self.problems: list[str] = []

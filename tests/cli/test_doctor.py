@@ -1,4 +1,5 @@
 import asyncio
+import json
 import socket
 import sys
 
@@ -95,3 +96,19 @@ async def test_a_missing_sandbox_and_a_dead_redis(redis_server, model, examine, 
     report, [sandbox, store] = await examine(store=redis_server.url, tool_settings=shell)
     assert "Install bubblewrap" in sandbox and str(redis_server.port) in store
     assert redis_server.password not in report
+
+
+async def test_each_operation_that_is_no_tool_is_named(model, examine, tmp_path):
+    upload = {"operationId": "upload", "requestBody": {"content": {"image/png": {}}}}
+    odd = {
+        "operationId": "odd",
+        "parameters": [{"name": "n", "in": "query", "schema": {"type": 1}}],
+    }
+    paths = {"/files": {"get": {"operationId": "list_files"}, "post": upload, "put": odd}}
+    (tmp_path / "api.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths}))
+    model.script(LISTING, says("ok"))
+    api = {"spec": str(tmp_path / "api.json"), "base_url": model.url}
+    printed, _ = await examine(tool_settings={"openapi": {"files": api}})
+    assert "tools.openapi.files: list_files" in printed
+    assert "skipped upload: its body is image/png" in printed
+    assert "skipped odd: a bad schema" in printed
