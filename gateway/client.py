@@ -6,7 +6,7 @@ import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from time import monotonic
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 from urllib.parse import quote, urlsplit
 
 import httpx
@@ -30,6 +30,14 @@ class Unreachable(GatewayError):
 
     def __init__(self, url: str, cause: object) -> None:
         super().__init__(503, "unreachable", f"Cannot reach the gateway at {url}: {cause}")
+
+
+class ListQuery(TypedDict, total=False):
+    """With `user`, a key gets the list of one of its end users."""
+
+    limit: int | None
+    after: str | None
+    user: str | None
 
 
 class Client:
@@ -99,13 +107,33 @@ class Client:
         await self._call("POST", f"{_path('runs', run)}/resolve", body)
 
     async def state(self, run: str) -> dict[str, Any]:
-        return dict((await self._call("GET", _path("runs", run))).json())
+        return await self._get(_path("runs", run))
 
-    async def conversation(self, name: str) -> dict[str, Any]:
-        return dict((await self._call("GET", _path("conversations", name))).json())
+    async def approvals(self, **query: Unpack[ListQuery]) -> dict[str, Any]:
+        """A page of a list: `data`, newest first, and the `next` to pass as `after`."""
+        return await self._get("v1/approvals", **query)
 
-    async def delete_conversation(self, name: str) -> None:
-        await self._call("DELETE", _path("conversations", name))
+    async def runs(self, **query: Unpack[ListQuery]) -> dict[str, Any]:
+        return await self._get("v1/runs", **query)
+
+    async def conversations(self, **query: Unpack[ListQuery]) -> dict[str, Any]:
+        return await self._get("v1/conversations", **query)
+
+    async def conversation(self, name: str, *, user: str | None = None) -> dict[str, Any]:
+        return await self._get(_path("conversations", name), user=user)
+
+    async def delete_conversation(self, name: str, *, user: str | None = None) -> None:
+        await self._call("DELETE", _path("conversations", name), user=user)
+
+    async def delete_run(self, run: str) -> None:
+        await self._call("DELETE", _path("runs", run))
+
+    async def delete_user(self, user: str) -> None:
+        """Erase all that is stored for one of this key's end users."""
+        await self._call("DELETE", _path("users", user))
+
+    async def _get(self, path: str, **query: Any) -> dict[str, Any]:
+        return dict((await self._call("GET", path, **query)).json())
 
     async def _follow(
         self, request: httpx.Request, after: int = 0
@@ -150,9 +178,11 @@ class Client:
     def _resume(self, run: str, after: int) -> httpx.Request:
         return self._http.build_request("GET", f"{_path('runs', run)}/events?after={after}")
 
-    async def _call(self, method: str, path: str, body: object = None) -> httpx.Response:
+    async def _call(
+        self, method: str, path: str, body: object = None, **query: Any
+    ) -> httpx.Response:
         try:
-            response = await self._http.request(method, path, json=body)
+            response = await self._http.request(method, path, json=body, params=present(**query))
         except httpx.TransportError as error:
             raise self._unreachable(error) from error
         await self._check(response)

@@ -52,12 +52,34 @@ export class Client {
     return this.#get(path("runs", run));
   }
 
-  conversation(name) {
-    return this.#get(path("conversations", name));
+  /** A list's page is `{data, next}`. `query` has `limit`, `after` (the last `next`) and `user`. */
+  approvals(query) {
+    return this.#get(`approvals${search(query)}`);
   }
 
-  async deleteConversation(name) {
-    await this.#send({ method: "DELETE", path: path("conversations", name) });
+  runs(query) {
+    return this.#get(`runs${search(query)}`);
+  }
+
+  conversations(query) {
+    return this.#get(`conversations${search(query)}`);
+  }
+
+  conversation(name, { user } = {}) {
+    return this.#get(path("conversations", name) + search({ user }));
+  }
+
+  async deleteConversation(name, { user } = {}) {
+    await this.#send({ method: "DELETE", path: path("conversations", name) + search({ user }) });
+  }
+
+  async deleteRun(run) {
+    await this.#send({ method: "DELETE", path: path("runs", run) });
+  }
+
+  /** Erases all that is stored for one of this key's end users. */
+  async deleteUser(user) {
+    await this.#send({ method: "DELETE", path: path("users", user) });
   }
 
   async models() {
@@ -160,6 +182,11 @@ export function randomId() {
 
 function path(kind, name) {
   return `${kind}/${encodeURIComponent(name)}`;
+}
+
+function search(query = {}) {
+  const given = Object.entries(query).filter(([, value]) => value != null);
+  return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
 function resume(run, after) {

@@ -99,7 +99,7 @@ async def test_format_1_keeps_opening_whole(model, node, tmp_path, ledger):
     seen = [("user", "Where?"), ("assistant", "Done"), ("user", "Since?")]
     messages = [{"role": role, "content": text} for role, text in seen]
     await gateway.http.post("/v1/chat/completions", json={"messages": messages, "stream": True})
-    assert outline(model.requests[-1].body["messages"])[2] == ("tool", "L1 has shipped")
+    assert outline(model.requests[-1].body["messages"]) == seen  # those rounds name no user
 
 
 async def test_a_full_disk_starts_no_side_effect_and_is_got_over(model, process, tmp_path, ledger):
