@@ -120,7 +120,7 @@ class RoundReport(Struct, frozen=True, gc=False):
 
 
 class Done(TimedEvent, frozen=True, tag="done"):
-    """The last event. `text` is the whole reply; `usage` is summed over the rounds."""
+    """The last event. `text` is the whole reply; `usage` and `cost` sum the rounds'."""
 
     reason: Reason
     text: str
@@ -128,6 +128,7 @@ class Done(TimedEvent, frozen=True, tag="done"):
     error: Failure | None
     refusal: str | UnsetType = UNSET
     rounds: list[RoundReport] = []
+    cost: float | None = None
 
 
 class Frame(BaseEvent, frozen=True, tag="frame"):

@@ -86,6 +86,8 @@ class _Screen:
                     self.note(f"Error: {event.error.message}", _RED)
                 elif event.reason in _ENDINGS:
                     self.note(_ENDINGS[event.reason], _YELLOW)
+                if event.cost:
+                    self.note(f"${event.cost:.{4 if event.cost >= 0.001 else 6}f}")
 
     def note(self, text: str, style: str = _DIM) -> None:
         """Write one line. An open question is repeated below it."""

@@ -11,7 +11,7 @@ class Progress(Struct, omit_defaults=True):
 
     `unnoted` is the end of that text which is in no message. `steered` counts the user's messages
     that have joined. `searches` are the rounds that only searched for tools, and do not count for
-    `max_rounds`.
+    `max_rounds`. What is `_spent` includes estimates, for rounds that reported no usage.
     """
 
     round: int = 0
@@ -26,6 +26,13 @@ class Progress(Struct, omit_defaults=True):
     had_side_effect: bool = False
     searches: int = 0
     steered: int = 0
+    usd_spent: float = 0
+
+    @property
+    def cost(self) -> float | None:
+        """One round at an unknown price leaves the whole unknown."""
+        costs = [report.cost for report in self.rounds if report.usage]
+        return round(sum(filter(None, costs)), 10) if costs and None not in costs else None
 
     @property
     def parting(self) -> str:

@@ -26,6 +26,7 @@ FAMILIES = {
         "histogram", ("upstream", "model"), "From a model call to its first output."
     ),
     "tokens": Family("counter", ("upstream", "model", "type"), "As the upstream reports them."),
+    "cost_usd": Family("counter", ("upstream", "model"), "Of the calls whose cost is known."),
     "tool_calls": Family("counter", ("tool", "outcome"), "Calls that have a result."),
     "tool_duration_seconds": Family("histogram", ("tool",), "Of the calls that were started."),
     "open_runs": Family("gauge", (), "Runs that are going, or waiting on a client."),

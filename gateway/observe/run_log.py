@@ -31,6 +31,7 @@ class Line(Struct, gc=False, omit_defaults=True, tag_field="event", tag="run"):
     model_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cost: float | None = None
     dropped: list[str] | None = None
     tools: dict[str, int] | None = None
     tool_errors: int = 0

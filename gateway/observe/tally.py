@@ -61,6 +61,8 @@ class Tally(Trace):
             counters["tokens", upstream, model, "output"] += written
             self.line.input_tokens += read
             self.line.output_tokens += written
+        if reply.cost is not None:
+            counters["cost_usd", upstream, model] += reply.cost
 
     def tool_started(self, call: str, name: str) -> None:
         self._running += (call,)
@@ -81,6 +83,7 @@ class Tally(Trace):
         if done:
             self._metrics.counters["runs", line.door, done.reason] += 1
             self._metrics.time(("run_duration_seconds", line.door), seconds)
+            line.cost = done.cost
             if done.error:
                 line.status, line.error = done.error.status, code_of(done.error)
         line.reason, line.duration_ms = done.reason if done else "moved", int(seconds * 1000)

@@ -181,7 +181,7 @@ class Run:
         self.engine.finish()
         gate = journal.hold()
         fields = (progress.text, progress.usage, self._noted(failure), progress.refusal or UNSET)
-        done = journal.add_timed(Done, reason, *fields, progress.rounds)
+        done = journal.add_timed(Done, reason, *fields, progress.rounds, progress.cost)
         unsaved = journal.unsaved or Unsaved()
         unsaved.writes += (closing := self._closing(done))
         try:

@@ -61,6 +61,9 @@ class Author(Protocol):
     def signed(self, entry: Json) -> Message:
         """The settled reply as history, with what that upstream needs back."""
 
+    def cost(self, usage: Usage | None) -> float | None:
+        """In US dollars, if that can be known."""
+
 
 class Assembler:
     """A dialect's reader reports what it finds here; `on_call` hears of every change to a call."""
@@ -88,6 +91,7 @@ class Assembler:
         self.calls: list[Call] = []
         self.finish: Finish | None = None
         self.usage: Usage | None = None
+        self.cost: float | None = None
         self.author: Author | None = None
         self.spoke_at: int | None = None
         self.was_rewritten = False
@@ -95,7 +99,7 @@ class Assembler:
         self.has_other_output = self.is_settled = self.is_stopped = self._was_staged = False
 
     def begin(self, author: Author, stages: Sequence[TextStage] = ()) -> None:
-        """Before each try. An earlier one has had no output. Frames cannot pass `stages`."""
+        """Before each try. An earlier one has at most reasoned. Frames cannot pass `stages`."""
         self._stages, self._was_staged = list(stages), False
         self.author, self.finish, self.usage, self._size_at_finish = author, None, None, -1
 

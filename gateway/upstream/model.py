@@ -7,9 +7,12 @@ from msgspec import Struct
 from gateway.config.settings import Limits
 from gateway.dialects import reading
 from gateway.dialects.base import Reader
+from gateway.dialects.failures import MODEL_SLIPPED
 from gateway.errors import Failure, GatewayError, UpstreamError
+from gateway.events import Usage
 from gateway.messages import Json, Message
 from gateway.streaming.assembler import Assembler
+from gateway.upstream.cost import Rates, cost_of
 from gateway.upstream.exchange import Audience, Exchange
 from gateway.upstream.fitting.fitter import Fitter
 from gateway.upstream.request import ModelRequest
@@ -34,10 +37,14 @@ class _Author(Struct, frozen=True):
     model: str
     dialect: str
     reader: Reader
+    rates: Rates | None
 
     @property
     def has_own_output(self) -> bool:
         return self.reader.has_own_output
+
+    def cost(self, usage: Usage | None) -> float | None:
+        return cost_of(usage, self.rates)
 
     def signed(self, entry: Json) -> Message:
         native = None if self.reader.reply.is_stopped else self.reader.native()
@@ -57,14 +64,18 @@ class Model(Struct, frozen=True):
         attempts = Attempts(self.router, self.router.targets(request.model), self.client_key)
         while True:
             try:
-                return await self._ask(attempts.target, request, reply)
+                return await self.ask(attempts.target, request, reply)
             except GatewayError as error:
                 problem = error.with_traceback(None)
-            await attempts.failed(problem, repeatable=not reply.has_output)
+            # A model may botch its call after long thought, which costs the client nothing to see.
+            only_thought = problem.failure.code == MODEL_SLIPPED and not (
+                reply.has_text or reply.calls
+            )
+            await attempts.failed(problem, repeatable=only_thought or not reply.has_output)
 
-    async def _ask(self, target: Target, request: ModelRequest, reply: Assembler) -> None:
+    async def ask(self, target: Target, request: ModelRequest, reply: Assembler) -> None:
         """At one upstream, in the nearest form that it will take."""
-        fitter = Fitter(request, target)
+        fitter, size = Fitter(request, target), reply.size
         while True:
             try:
                 return await self._send(target, fitter, request, reply)
@@ -72,19 +83,15 @@ class Model(Struct, frozen=True):
                 if reply.has_output or not fitter.adapt(error.failure):
                     raise
             finally:
-                if reply.has_output or reply.finish:  # it was taken, however it ended
+                if reply.finish or reply.size > size:  # it was taken, however it ended
                     fitter.remember()
                     self.watcher.hints_dropped(fitter.written.dropped)
 
     async def _send(
         self, target: Target, fitter: Fitter, request: ModelRequest, reply: Assembler
     ) -> None:
-        connection, written, prompt, failure = (
-            target.connection,
-            fitter.written,
-            request.prompt,
-            None,
-        )
+        connection, written, prompt = target.connection, fitter.written, request.prompt
+        rates, failure = await self.router.rates(target), None
         reader = written.dialect.reader(reply, prompt if written.forwards else None)
         stages = []
         if not written.forwards:
@@ -93,7 +100,8 @@ class Model(Struct, frozen=True):
             stages = reading.stages_for(
                 reply, prompt, reads_tags=not is_at_home, reads_calls=fitter.reads_calls
             )
-        reply.begin(_Author(connection.name, target.model, written.dialect.name, reader), stages)
+        author = _Author(connection.name, target.model, written.dialect.name, reader, rates)
+        reply.begin(author, stages)
         self.watcher.model_called(connection.name, target.model)
         try:
             exchange = Exchange(reader, self.audience, self.limits, self.watcher.model_spoke)
@@ -103,4 +111,5 @@ class Model(Struct, frozen=True):
             failure = error.failure
             raise
         finally:
+            reply.cost = cost_of(reply.usage, rates)
             self.watcher.model_ended(reply, failure)

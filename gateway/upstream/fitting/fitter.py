@@ -39,13 +39,23 @@ class _Step(NamedTuple):
 class Fitter:
     """Send `written`. After a refusal ask `adapt`, and once it is taken call `remember`."""
 
-    __slots__ = ("_known", "_last", "_request", "_steps", "_subject", "_target", "written")
+    __slots__ = (
+        "_known",
+        "_last",
+        "_preamble",
+        "_request",
+        "_steps",
+        "_subject",
+        "_target",
+        "written",
+    )
 
     def __init__(self, request: ModelRequest, target: Target) -> None:
         self._request = request
         self._target = target
         self._steps: list[_Step] = []
         self._last: Outgoing | None = None
+        self._preamble: int | None = None
         dialect = target.connection.dialect
         if request.is_relayed and request.prompt.dialect == dialect.name and not target.is_fallback:
             forwards = not self.reads_calls
@@ -82,8 +92,11 @@ class Fitter:
         return self._try(others, step.refusal, before=self._write(self._lessons())[1])
 
     def remember(self) -> None:
+        memory = self._target.connection.memory
+        if self._preamble is not None:
+            memory.note_preamble(self._preamble)
         if lasting := [step.advice.lesson for step in self._steps if step.advice.is_lasting]:
-            self._target.connection.memory.learn(self._subject, lasting)
+            memory.learn(self._subject, lasting)
 
     def _lessons(self) -> tuple[Lesson, ...]:
         return (*self._known, *(step.advice.lesson for step in self._steps))
@@ -146,10 +159,16 @@ class Fitter:
         request, body = self._request, outgoing.body
         has_talked = any(m.role == "assistant" and not m.calls for m in request.messages)
         goes_on = request.goes_on or has_talked or bool(request.prompt.tools)
-        memory = self._target.connection.memory
-        if goes_on or not request.first_round or memory.has_seen(caching.preamble_of(body)):
+        is_shared = goes_on or not request.first_round
+        if not is_shared:
+            self._preamble = caching.preamble_of(body)
+            is_shared = self._target.connection.memory.has_seen(self._preamble)
+        if is_shared:
             caching.mark_preamble(body)
-        caching.mark_history(body, goes_on=goes_on)
+        # The next round is not forced, and a change of choice loses the cached messages.
+        is_forced = outgoing.get("tool_choice.type") in ("any", "tool")
+        ends_oddly = is_forced or "tool_choice" in outgoing.dropped
+        caching.mark_history(body, goes_on=goes_on and not ends_oddly)
         return outgoing
 
     def _call(

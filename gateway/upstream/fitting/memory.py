@@ -31,9 +31,10 @@ class Memory:
         _keep(self._lessons, subject, tuple(known)[-_MOST_LESSONS:])
 
     def has_seen(self, preamble: int) -> bool:
-        seen = preamble in self._preambles
+        return preamble in self._preambles
+
+    def note_preamble(self, preamble: int) -> None:
         _keep(self._preambles, preamble, None)
-        return seen
 
     def portable_tools(self, listed: bytes) -> tuple[Raw, ...]:
         """An agent sends the same tools with every request."""
