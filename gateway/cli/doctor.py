@@ -4,25 +4,23 @@ It starts no node, so it never takes over or ends the runs of a gateway that sha
 """
 
 import asyncio
-import difflib
 import errno
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import httpx
-import msgspec
 
 from gateway import demo
+from gateway.cli.finding import Finding
 from gateway.cli.serve import listen
-from gateway.config.load import LOCAL_OLLAMA, load_settings
+from gateway.cli.upstream_checks import check_upstreams
+from gateway.config.load import load_settings
 from gateway.config.redaction import Redactor
 from gateway.config.settings import Settings
-from gateway.dialects.base import ModelCall
 from gateway.doors.auth import Gate
-from gateway.errors import ConfigError, GatewayError, UpstreamError
-from gateway.messages import Message, Prompt
+from gateway.errors import ConfigError, GatewayError
 from gateway.observe.tracing import find_tracing
 from gateway.store import make_store, store_name, with_store
 from gateway.store.default_file import app_of
@@ -32,17 +30,6 @@ from gateway.store.writer import StoreWriter
 from gateway.tools.base import Tool
 from gateway.tools.registry import Registry
 from gateway.tools.sources import build_sources
-from gateway.upstream.connection import Connection
-from gateway.upstream.relay import models_of
-from gateway.upstream.router import Router
-
-_PATIENCE = 30
-
-
-class Finding(NamedTuple):
-    verdict: Literal["ok", "note", "FAULT"]
-    part: str
-    text: str
 
 
 def doctor(options: dict[str, Any]) -> int:
@@ -73,7 +60,7 @@ async def _examine(settings: Settings) -> list[Finding]:
     for part, check in (
         ("access", _access),
         ("port", _port),
-        ("upstream", _upstreams),
+        ("upstream", check_upstreams),
         ("tools", _tools),
         ("store", _store),
         ("tracing", _tracing),
@@ -112,71 +99,6 @@ async def _is_gateway(host: str, port: int) -> bool:
         async with httpx.AsyncClient(timeout=2, trust_env=False) as client:
             return "streaming-tool-gateway" in (await client.get(url)).text
     return False
-
-
-async def _upstreams(settings: Settings) -> list[Finding]:
-    if settings.demo:
-        return [Finding("note", "upstream", "the demo's scripted model, not a real one")]
-    router = Router(settings, Redactor(settings), None)
-    names = (settings.model, *settings.named_models)
-    targets = [target for name in names for target in router.targets(name)]
-    try:
-        reports = await asyncio.gather(
-            *(
-                _upstream(c, sorted({t.model for t in targets if t.connection is c}), settings)
-                for c in router.connections.values()
-            )
-        )
-    finally:
-        await router.close()
-    return [finding for report in reports for finding in report]
-
-
-async def _upstream(connection: Connection, models: list[str], settings: Settings) -> list[Finding]:
-    own, listed = connection.settings, []
-    try:
-        listed = [model["id"] for model in await models_of(connection, settings, None)]
-        count = "1 model" if len(listed) == 1 else f"{len(listed)} models"
-        findings = [Finding("ok", "upstream", f"{connection} lists {count}")]
-    except UpstreamError as error:
-        status, problem = error.failure.status, f"{connection}: {error}"
-        if status in (401, 403) and own.forward_key and not own.api_key:
-            return [Finding("note", "upstream", f"{connection} answers only to clients' own keys")]
-        if not (models or own.models) and own.base_url == LOCAL_OLLAMA:
-            return [Finding("note", "upstream", f"{problem} No configured model needs it.")]
-        if own.base_url == LOCAL_OLLAMA and error.failure.code == "upstream_unreachable":
-            problem += " Start Ollama, name another server in LLM_BASE_URL, or try --demo."
-        if status not in (404, 405) or not models:
-            return [Finding("FAULT", "upstream", problem)]
-        findings = [Finding("note", "upstream", f"{connection} has no list of models")]
-    return findings + [await _model(connection, model, listed) for model in models]
-
-
-async def _model(connection: Connection, model: str, listed: list[str]) -> Finding:
-    """Some servers answer to names that they do not list, so only asking can tell."""
-    subject = f"{model!r} on {connection.name!r}"
-    if model in listed:
-        return Finding("ok", "model", subject)
-    nearest = difflib.get_close_matches(model, listed, n=5, cutoff=0)
-    hint = f" The nearest that it lists: {', '.join(nearest)}." if nearest else ""
-    messages = [Message({"role": "user", "content": "Say OK."})]
-    question = ModelCall(
-        prompt=Prompt(messages=messages),
-        model=model,
-        messages=messages,
-        server_tools=None,
-        first_round=True,
-        stream=True,
-        upstream=connection.settings,
-    )
-    body = msgspec.json.encode(connection.dialect.request(question))
-    try:
-        async with asyncio.timeout(_PATIENCE):
-            await (await connection.open(connection.dialect.path, body)).aclose()
-    except (UpstreamError, TimeoutError) as error:
-        cause = str(error) or f"No answer in {_PATIENCE} s."
-        return Finding("FAULT", "model", f"{subject}: {cause}{hint}")
-    return Finding("note", "model", f"{subject} is not listed, but a request was accepted.{hint}")
 
 
 async def _tools(settings: Settings) -> list[Finding]:

@@ -13,6 +13,18 @@ from tests.support.servers import ROOT, spawn, until
 LISTING = json_reply({"data": [{"id": "mock"}, {"id": "mock-large"}]})
 
 
+def serving_only(name, context=None):
+    def reply(request):
+        if request.path == "/api/ps" and context:
+            return json_reply({"models": [{"name": f"{name}:latest", "context_length": context}]})
+        if request.body and request.body["model"] == name:
+            return calls((request.body["tools"][0]["function"]["name"], {}))
+        is_listing = request.path == "/v1/models"
+        return LISTING if is_listing else json_reply({"error": "no such model"}, 404)
+
+    return reply
+
+
 @pytest.fixture
 def examine(model, capsys):
     async def examine(upstream=None, **options):
@@ -76,7 +88,7 @@ async def test_every_fault_is_told_at_once_and_no_key(model, examine, tmp_path, 
 
 
 async def test_a_model_that_is_not_listed_is_asked_for(model, examine):
-    model.script(LISTING, json_reply({"error": "no such model"}, 404))
+    model.script(serving_only("mock"))
     _, [fault] = await examine(aliases={"big": "mock-lage"})
     assert "'mock-lage'" in fault and "lists: mock-large" in fault
 
@@ -85,8 +97,24 @@ async def test_a_model_that_is_not_listed_is_asked_for(model, examine):
     assert not faults and "a request was accepted" in report
 
 
+async def test_a_listed_model_is_tried_with_a_tool(model, examine):
+    model.script(serving_only("mock", context=32768))
+    report, faults = await examine()
+    assert not faults and "'mock' on 'main' called a tool" in report
+
+    model.script(LISTING, json_reply({"error": "mock does not support tools"}, 400))
+    _, [fault] = await examine()
+    assert "does not support tools" in fault
+
+
+async def test_a_small_context_in_ollama_is_a_fault(model, examine):
+    model.script(serving_only("mock", context=4096))
+    _, [fault] = await examine()
+    assert "4096 tokens" in fault and "OLLAMA_CONTEXT_LENGTH" in fault
+
+
 async def test_a_missing_sandbox_and_a_dead_redis(redis_server, model, examine, monkeypatch):
-    model.script(LISTING)
+    model.script(serving_only("mock"))
     report, faults = await examine(store=redis_server.url)
     assert not faults and redis_server.password not in report
 
