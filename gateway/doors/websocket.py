@@ -65,9 +65,9 @@ class Sockets:
     def _check_room(self, caller: Caller) -> None:
         limits = self.settings.limits
         if self.open >= limits.sockets:
-            raise _too_many(f"The gateway has {limits.sockets} sockets open (limits.sockets).")
+            raise too_many(f"The gateway has {limits.sockets} sockets open (limits.sockets).")
         if caller.parent and self._per_user[caller.account] >= limits.sockets_per_user:
-            raise _too_many("This user has too many sockets open (limits.sockets_per_user).")
+            raise too_many("This user has too many sockets open (limits.sockets_per_user).")
 
 
 @dataclass
@@ -143,7 +143,7 @@ class Socket(ABC):
 
     def check_room(self) -> None:
         if len(self._tasks) >= (limit := self.limits.runs_per_socket):
-            raise _too_many(f"This socket follows {limit} runs already (limits.runs_per_socket).")
+            raise too_many(f"This socket follows {limit} runs already (limits.runs_per_socket).")
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Work on one run. It ends with the socket, and the socket with its failure."""
@@ -182,5 +182,5 @@ class Socket(ABC):
         await self._writer.send({"type": "websocket.send", "text": text})
 
 
-def _too_many(message: str) -> GatewayError:
+def too_many(message: str) -> GatewayError:
     return GatewayError(429, "rate_limit_exceeded", message, retry_after="1")

@@ -17,7 +17,7 @@ from gateway.streaming.assembler import Assembler, Call
 class Engine:
     """Call `run`, and then `finish`, however that ended."""
 
-    __slots__ = ("_call_model", "_config", "_progress", "_sink", "executor", "steering")
+    __slots__ = ("_call_model", "_config", "_progress", "_sink", "executor", "steering", "winds_up")
 
     def __init__(
         self,
@@ -35,6 +35,8 @@ class Engine:
         self.executor = Executor(config, progress, sink, call_tool, ask_first)
         self.steering: list[str] = []
         """The user's messages that wait to join the history."""
+        self.winds_up = False
+        """To end once the round has its results, since another run will go on from there."""
 
     async def run(self) -> Reason:
         progress, executor = self._progress, self.executor
@@ -47,6 +49,8 @@ class Engine:
                 if progress.handed_over:
                     return "stop"
             history.add_results(progress.messages, executor.results)
+            if self.winds_up and calls:
+                return "stop"
             self._take_steering()
             progress.round += 1
             reply = await self._ask(after_results=bool(calls))

@@ -20,6 +20,27 @@ from gateway.streaming.shown_calls import Handover, Preview
 from gateway.upstream.request import ModelRequest
 
 
+async def next_request(config: RunConfig, progress: Progress) -> ModelRequest:
+    messages, asked = config.history + progress.messages, config.request
+    offered = await config.tools.offered(messages, asked.prompt)
+    has_next = progress.counted_rounds < config.max_rounds
+    return ModelRequest(
+        model=config.model,
+        prompt=asked.prompt,
+        messages=_instructed(messages, offered.instructions),
+        server_tools=offered,
+        first_round=progress.round == 1,
+        stream=asked.stream,
+        forward=asked.drop_in and not _holds_text(config),
+        goes_on=bool(asked.conversation or (config.tools and has_next)),
+    )
+
+
+def _holds_text(config: RunConfig) -> bool:
+    """A structured answer is the last round's text alone, and only its end shows which that is."""
+    return bool(config.tools) and config.request.prompt.is_structured
+
+
 class Round:
     def __init__(self, config: RunConfig, progress: Progress, sink: Sink, executor: Executor):
         self._config = config
@@ -28,8 +49,7 @@ class Round:
         self._executor = executor
         self._shown: Preview | Handover | None = None
         self._parting = progress.parting
-        # A structured answer is the last round's text alone, and only its end shows which that is.
-        self._holds_text = bool(config.tools) and config.request.prompt.is_structured
+        self._holds_text = _holds_text(config)
         self.was_silent = False
 
     @property
@@ -38,7 +58,8 @@ class Round:
 
     async def play(self, call_model: CallModel) -> Assembler:
         """What was said and used is counted however the call ends."""
-        config, ids, request = self._config, self._executor.call_ids, await self._request()
+        config, ids = self._config, self._executor.call_ids
+        request = await next_request(config, self._progress)
         emit = self._emit if self._parting or self._holds_text else self._sink.add
         max_calls = config.settings.limits.calls_per_round
         reply = self._reply = Assembler(emit, self._on_call, ids, config, max_calls)
@@ -54,20 +75,6 @@ class Round:
         finally:
             self._account(request, began, was_cancelled)
             reply.release()
-
-    async def _request(self) -> ModelRequest:
-        config, messages = self._config, self._config.history + self._progress.messages
-        offered = await config.tools.offered(messages, config.request.prompt)
-        return ModelRequest(
-            model=config.model,
-            prompt=config.request.prompt,
-            messages=_instructed(messages, offered.instructions),
-            server_tools=offered,
-            first_round=self._progress.round == 1,
-            stream=config.request.stream,
-            forward=config.request.drop_in and not self._holds_text,
-            goes_on=bool(config.request.conversation or (config.tools and self._has_next)),
-        )
 
     def _emit(self, kind: type, *fields: Any) -> None:
         if kind is Token and self._holds_text:

@@ -15,13 +15,16 @@ def usage_spent(request: ModelRequest, reply: Assembler) -> Usage:
     reported = reply.usage or {}
     if reported and reply.is_settled:
         return reported
-    read = reported.get("prompt_tokens") or _asked_size(request) // _BYTES_PER_TOKEN + 1
+    read = reported.get("prompt_tokens") or estimated_input(request)
     written = max(reported.get("completion_tokens", 0), reply.size // _BYTES_PER_TOKEN)
     counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     return reported | counts
 
 
-def _asked_size(request: ModelRequest) -> int:
+def estimated_input(request: ModelRequest) -> int:
     prompt = request.prompt
     tools = [registered.function for registered in request.server_tools.values()]
-    return history.size(request.messages) + len(encode([tools, prompt.tools, prompt.options]))
+    size = history.size(request.messages) + len(encode([tools, prompt.tools, prompt.options]))
+    texts = (message.text for message in request.messages)
+    size += sum(len(text.encode()) - len(text) for text in texts if not text.isascii())
+    return size // _BYTES_PER_TOKEN + 1

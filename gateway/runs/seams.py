@@ -44,11 +44,11 @@ def engine_for(
         call_model = partial(services.windows.call, plan, call_model)
     if hooks.filter_text:
         call_model = partial(filtering, hooks, context_of(plan), recorder.publish, call_model)
-    config = _configure(services, plan, tools)
+    config = configure(services, plan, tools)
     return Engine(config, recorder.progress, recorder, call_model, call_tool, ask_first)
 
 
-def _configure(services: Services, plan: Plan, tools: Toolset) -> RunConfig:
+def configure(services: Services, plan: Plan, tools: Toolset) -> RunConfig:
     settings, request, prompt = services.settings, plan.request, plan.request.prompt
     system = [Message({"role": "system", "content": settings.system})] if settings.system else []
     return RunConfig(
