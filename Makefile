@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CLIENTS := $(CURDIR)/../shared/clients
 
-.PHONY: demo test test-floors lint docs install
+.PHONY: demo test test-floors clients lint docs install
 .DELETE_ON_ERROR:
 
 demo: .venv/installed
@@ -18,6 +19,14 @@ test-floors: .venv/installed-dev
 		$$(sed -nE 's/^ +"(httpx|websockets)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
 	PYTHONPATH=$(CURDIR)/.venv/floors $(BIN)/pytest -q -n 2 \
 		tests/doors/test_native.py tests/upstream/test_transport.py tests/tools/test_http.py
+
+# Real coding agents and frameworks over each upstream dialect, then the manual's lines for them.
+clients: export GATEWAY_COMMAND := $(CURDIR)/$(BIN)/gateway
+clients: .venv/installed
+	$(CLIENTS)/run
+	mkdir -p .venv/manual
+	ln -sf $(CLIENTS)/package.json $(CLIENTS)/*.txt $(CURDIR)/tests/agents/clients.py .venv/manual
+	CLIENTS_DIR=$(CURDIR)/.venv/manual $(CLIENTS)/run --upstream chat
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
