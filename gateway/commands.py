@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gateway.callers import Caller
-from gateway.messages import Json, Prompt
+from gateway.messages import Json, Message, Prompt
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Cursor = Annotated[int, Meta(ge=0, le=2**53)]
@@ -55,6 +55,9 @@ class Sender(Struct, frozen=True):
     """From an SDK that retries by itself: how often it has sent this request before."""
     timeout: float = 0
     """How long that SDK waits for an answer."""
+
+    earlier: list[Message] = []
+    """History that the door itself holds, to go before the request's messages."""
 
 
 class NoFields(Struct, forbid_unknown_fields=True):

@@ -42,6 +42,12 @@ class GatewayError(Exception):
         super().__init__(message)
         self.failure = Failure(code, message, status, param, retry_after)
 
+    @staticmethod
+    def of(failure: Failure) -> "GatewayError":
+        error = GatewayError(failure.status, failure.code, failure.message)
+        error.failure = failure
+        return error
+
     def handled(self) -> Failure:
         """For whoever catches it last. Its frames may form a cycle that keeps a whole request."""
         self.__traceback__ = self.__context__ = self.__cause__ = None

@@ -18,6 +18,7 @@ from gateway.doors.auth import Gate
 from gateway.doors.delivery import drain, error_response
 from gateway.doors.endpoint import headers_of
 from gateway.doors.socket_writer import SocketWriter, expire, text_frames
+from gateway.doors.uploads import Uploads
 from gateway.errors import BadRequest, Failure, GatewayError, TooLarge
 from gateway.events import Event
 from gateway.messages import Json
@@ -35,6 +36,8 @@ class Sockets:
         self.runs = runs
         self.gate = gate
         self.open = 0
+        self.memory = Uploads(self.settings.limits)
+        """A budget like that of the uploads, for what sockets hold between requests."""
         self._per_user: Counter[str] = Counter()
 
     async def serve(self, kind: type["Socket"], scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,6 +89,7 @@ class Socket(ABC):
     """The fields of a command that tell the client which one was refused."""
 
     def __init__(self, sockets: Sockets, connection: HTTPConnection, caller: Caller, send: Send):
+        self.sockets = sockets
         self.runs = sockets.runs
         self.gate = sockets.gate
         self.limits = sockets.settings.limits
@@ -172,14 +176,16 @@ class Socket(ABC):
 
         async def write(events: Sequence[Event]) -> None:
             if events and not write_now(events):
-                for text in encode(events):
-                    await self._writer.send({"type": "websocket.send", "text": text.decode()})
+                await self.send(encode(events))
 
         await drain(subscription, write_now, write)
 
     async def write(self, content: Json) -> None:
-        text = msgspec.json.encode(content).decode()
-        await self._writer.send({"type": "websocket.send", "text": text})
+        await self.send([msgspec.json.encode(content)])
+
+    async def send(self, texts: list[bytes]) -> None:
+        for text in texts:
+            await self._writer.send({"type": "websocket.send", "text": text.decode()})
 
 
 def too_many(message: str) -> GatewayError:

@@ -88,12 +88,19 @@ class Connection:
         return response.stream
 
     async def fetch(
-        self, path: str, body: bytes | None, client_key: str | None, *, limit: int, timeout: float
+        self,
+        path: str,
+        body: bytes | None,
+        client_key: str | None,
+        headers: Mapping[str, str] = {},
+        *,
+        limit: int,
+        timeout: float,
     ) -> bytes:
         """A whole response."""
         try:
             async with asyncio.timeout(timeout):
-                content = await _read(await self.open(path, body, client_key), limit)
+                content = await _read(await self.open(path, body, client_key, headers), limit)
         except TimeoutError:
             raise UpstreamError(f"No answer in {timeout:g} s.", 504, "upstream_timeout") from None
         except NETWORK_ERRORS as error:
