@@ -59,7 +59,7 @@ def configure(services: Services, plan: Plan, tools: Toolset) -> RunConfig:
         history=[*system, *prompt.instructions, *plan.history],
         tools=tools,
         known_tools=services.registry.tools,
-        client_tools=prompt.tool_names if prompt.tools else (),
+        client_tools=prompt.tool_names,
         max_rounds=request.max_rounds or settings.max_rounds,
         settings=settings,
         redact=services.redact,

@@ -72,7 +72,7 @@ class Registry:
             names = []
         selected = self._select(
             None if names is None else tuple(names),
-            frozenset(prompt.tool_names) if prompt.tools else None,
+            frozenset(prompt.tool_names) or None,
             request.interactive,
             *(tuple(holder.tools) for holder in caller.lineage if holder.tools is not None),
         )
