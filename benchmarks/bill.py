@@ -11,10 +11,12 @@ from tests.support.strict import strict_gateway
 
 MODEL, TURNS, TOOLS = "claude-sonnet-5-6", 10, 30
 PRICE, WRITE_PRICE, READ_PRICE, OUTPUT_PRICE = 2, 2.5, 0.1, 10
+OUTPUT_TOKENS = 9
 CASES = {
     "native": {"door": "native"},
     "chat": {"door": "chat"},
-    "native, 60 turns past the window": {"door": "native", "turns": 60, "window": 9000},
+    "native, past a window of 5,500": {"door": "native", "window": 5500},
+    "native, 60 turns past one of 9,000": {"door": "native", "turns": 60, "window": 9000},
 }
 
 
@@ -45,18 +47,17 @@ async def bill(door: str, turns: int = TURNS, window: int = 16_000, *, marks: bo
         for turn in range(turns):
             question = f"Question {turn}: what is the weather in Paris?"
             if door == "native":
-                assert (await gateway.run(question, conversation="c"))[-1]["reason"] == "stop"
+                assert (await gateway.run(question, conversation="c"))[-1]["error"] is None
             else:
                 messages.append({"role": "user", "content": question})
                 body = {"messages": messages, "user": "ann"}
                 answer = (await gateway.http.post("/v1/chat/completions", json=body)).json()
                 messages.append(answer["choices"][0]["message"])
     replies = provider.replies
-    assert len(replies) == 2 * turns
     later = replies[2:]
     cached = sum(r.read for r in later) / sum(r.read + r.written + r.fresh for r in later)
     paid = (r.fresh * PRICE + r.written * WRITE_PRICE + r.read * READ_PRICE for r in replies)
-    return Bill(cached, (sum(paid) + len(replies) * 9 * OUTPUT_PRICE) / 1e6)
+    return Bill(cached, (sum(paid) + len(replies) * OUTPUT_TOKENS * OUTPUT_PRICE) / 1e6)
 
 
 async def main() -> None:

@@ -110,7 +110,7 @@ async def _model(target: Target, listed: list[str], caller: Model) -> Finding:
         stream=True,
         forward=False,
     )
-    reply = Assembler(lambda *event: None, lambda call: None, CallIds(), [_TOOL["name"]], 256)
+    reply = Assembler(lambda *event: None, lambda call: None, CallIds(), (), 256)
     try:
         async with asyncio.timeout(_PATIENCE):
             await caller.ask(target, request, reply)

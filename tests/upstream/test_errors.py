@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.support.model import MockModel, Reply, json_reply, says
+from tests.support.model import MockModel, Reply, chunk, json_reply, says, token
 from tests.support.servers import SHARED
 from tests.support.strict import PATHS
 
@@ -79,7 +79,8 @@ async def test_what_is_retried_and_what_falls_back(model, start):
         (refusal(429, type="enforced_spend_limit_reached"), 1, "spare"),
         (refusal(402), 1, "spare"),
         (refusal(400, code="tool_use_failed"), 2, "ok"),
-        (Reply(slip), 2, "ok"),
+        (Reply(chunk({"reasoning": "Hm."}), slip), 2, "ok"),
+        (Reply(token("Half"), slip), 1, None),
         (soon, 2, "ok"),
         (refusal(400), 1, None),
     ]

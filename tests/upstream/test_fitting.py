@@ -128,6 +128,18 @@ LESSONS = {
         having("top_k", "Unrecognized request argument supplied: top_k"),
         lambda sent: sent["seed"] == 1,
     ),
+    "a field in another spelling": (
+        "chat",
+        {"presence_penalty": 0.5},
+        having("presence_penalty", "Argument not supported on this model: presencePenalty"),
+        lambda sent: "presence_penalty" not in sent,
+    ),
+    "an error's code alone": (
+        "chat",
+        {"seed": 1},
+        having("seed", {"message": "No.", "param": "seed", "code": "unsupported_parameter"}),
+        lambda sent: "seed" not in sent,
+    ),
     "the gateway's own field": (
         "chat",
         {},
@@ -260,6 +272,35 @@ async def test_thinking_that_is_refused_is_skipped_or_left_out(fussy, model):
     response, [*_, sent] = await post("anthropic", messages=past)
     assert response.status_code == 200 and "Hm." not in str(sent)
     assert "Hm." in str((await post("anthropic", messages=past))[1][0])
+
+
+async def test_the_gateway_stops_for_a_model_that_cannot(fussy):
+    post = await fussy("chat", having("stop", "Unsupported parameter: 'stop'"))
+    response, _ = await post(stop=["k"])
+    assert response.json()["choices"][0]["message"]["content"] == "o"
+
+
+async def test_a_tools_image_is_left_out_for_a_model_that_cannot_see(fussy):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    shown = ROUND[2] | {"content": [{"type": "text", "text": "noon"}, image]}
+    said = (500, "image input is not supported - hint: you may need to provide the mmproj")
+    post = await fussy("chat", lambda body: "AAAA" in str(body) and said)
+    for tries in (2, 1):
+        response, sent = await post(messages=[*ROUND[:2], shown])
+        assert response.headers["x-gateway-dropped"] == "images" and len(sent) == tries
+        assert sent[-1]["messages"][-1]["content"].startswith("noon\n[An image")
+    response, _ = await post(messages=[{"role": "user", "content": [image]}])
+    assert response.status_code == 500
+
+
+async def test_a_strict_schema_from_another_dialect_is_loosened_for_that_call_alone(fussy):
+    said = "Invalid schema for function 'a': 'required' is required to include every key."
+    post = await fussy("chat", lambda body: "'strict': True" in str(body) and said)
+    for _ in range(2):
+        tools = [{"name": "a", "input_schema": SCHEMA, "strict": True}]
+        response, sent = await post("anthropic", tools=tools)
+        assert response.headers["x-gateway-dropped"] == "strict" and len(sent) == 2
+    assert (await post(tools=[function("a", strict=True)]))[0].status_code == 400
 
 
 async def test_an_answer_is_given_the_room_that_the_prompt_leaves(fussy):
