@@ -93,9 +93,14 @@ class Round:
         if not reply.author:
             return
         if was_cancelled or reply.usage or reply.has_output or reply.was_rewritten:
-            progress.tokens_spent += usage_spent(request, reply)["total_tokens"]
+            usage = usage_spent(request, reply)
+            progress.tokens_spent += usage["total_tokens"]
+            cost = reply.cost if usage is reply.usage else reply.author.cost(usage)
+            progress.usd_spent += cost or 0
         first_token = reply.spoke_at and reply.spoke_at - began
-        report = RoundReport(reply.author.model, began, first_token, now() - began, reply.usage)
+        report = RoundReport(
+            reply.author.model, began, first_token, now() - began, reply.usage, reply.cost
+        )
         progress.rounds.append(report)
 
     def _on_call(self, call: Call) -> None:

@@ -64,6 +64,12 @@ def test_the_files_key_does_not_follow_a_url_from_the_environment(load):
     assert (first.base_url, first.api_key) == ("http://other.test/v1", None)
 
 
+def test_the_default_upstreams_dialect_comes_from_the_environment(load):
+    assert load(FILE, ENV | {"LLM_DIALECT": "responses"}).upstreams["local"].dialect == "responses"
+    with pytest.raises(ConfigError, match="LLM_DIALECT must be one of: chat, anthropic"):
+        load(FILE, ENV | {"LLM_DIALECT": "claude"})
+
+
 def test_a_file_saved_on_windows_reads_the_same(load):
     assert load(b"\xef\xbb\xbf" + FILE.replace("\n", "\r\n").encode()) == load(FILE)
 
