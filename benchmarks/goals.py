@@ -116,7 +116,7 @@ def growth(results: Results) -> Iterator[Goal]:
         yield Goal(f"conversation: {target}, growth of CPU ÷ of bytes", ratio / sent[target], 1)
     cpu, size = (results.medians("many-tools", figure) for figure in ("µs/request", "KB sent"))
     if len(cpu) == 2:
-        per_kb = (cpu["200-tools"] - cpu["1-tool"]) / (size["200-tools"] - size["1-tool"])
+        per_kb = (cpu["128-tools"] - cpu["1-tool"]) / (size["128-tools"] - size["1-tool"])
         yield Goal("many-tools: added µs per added KB", per_kb, COPY_US_PER_KB)
 
 

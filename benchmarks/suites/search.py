@@ -54,9 +54,10 @@ async def tool_search(trial: Trial) -> Figures:
 
 
 def workloads() -> list[Workload]:
+    # A chat upstream is never sent more than 128 tools.
     configs = {"all-offered": "tools.max_offered = 2000", "searched": ""}
     targets = [
-        Target(name, Gateway(("real_catalogue.py",), config=config), "native")
+        Target(name, Gateway(("real_catalogue.py",), dialect="anthropic", config=config), "native")
         for name, config in configs.items()
     ]
     return [Workload("tool-search", tool_search, targets, "all-offered")]

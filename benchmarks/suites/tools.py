@@ -9,7 +9,6 @@ from benchmarks.suites.core import request, seconds_to_answer, warm_up
 from benchmarks.targets import TOOLS, Gateway, Target, doors
 from benchmarks.trial import Figures, Trial, Workload
 
-ALL_OFFERED = "tools.max_offered = 200"
 MCP = f"""
 [mcp.naps]
 command = {json.dumps(sys.executable)}
@@ -32,9 +31,7 @@ async def many_tools(trial: Trial) -> Figures:
 def workloads() -> list[Workload]:
     offers = [
         Target("1-tool", Gateway(), "drop-in"),
-        Target(
-            "200-tools", Gateway(tools=("wait.py", "catalogue.py"), config=ALL_OFFERED), "drop-in"
-        ),
+        Target("128-tools", Gateway(tools=("wait.py", "catalogue.py")), "drop-in"),
     ]
     return [
         Workload("mcp-round", mcp_round, doors("drop-in", "native", program=Gateway(config=MCP))),

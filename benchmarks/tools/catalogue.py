@@ -1,4 +1,4 @@
-"""199 tools that are offered and never called."""
+"""127 tools that are offered and never called."""
 
 from gateway import tool
 
@@ -14,4 +14,4 @@ async def find(query: str, limit: int = 10, archived: bool = False) -> list[str]
     return []
 
 
-globals().update({f"find_{n}": tool(name=f"find_{n}", read_only=True)(find) for n in range(199)})
+globals().update({f"find_{n}": tool(name=f"find_{n}", read_only=True)(find) for n in range(127)})
