@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from gateway.dialects import documents, free_text, hints
 from gateway.errors import BadRequest
-from gateway.messages import Json, Message, Prompt, present
-from gateway.streaming.history import function_call, inexpressible
+from gateway.messages import Json, Prompt, present
+from gateway.streaming.history import inexpressible
 from gateway.streaming.jsontext import checked
 
 T = TypeVar("T")
@@ -144,31 +144,31 @@ def functions_for(prompt: Prompt) -> Iterator[Json]:
             yield free_text.function(custom.name, custom.description, grammar)
 
 
-def calls_for(message: Message) -> Iterator[Json]:
-    for call in message.calls:
-        if call.get("function"):
-            yield call
-        else:
-            custom = checked_at("tool_calls.custom", call.get("custom"), _Custom)
-            yield function_call(call["id"], custom.name, free_text.arguments(custom.input))
+def call_for(call: Json) -> Json:
+    """A past call's `name` and `arguments`."""
+    function: Json | None = call.get("function")
+    if function:
+        return function
+    custom = checked_at("tool_calls.custom", call.get("custom"), _Custom)
+    return {"name": custom.name, "arguments": free_text.arguments(custom.input)}
 
 
-def parts_for(dialect: str, message: Message) -> list[Part]:
+def content_for(dialect: str, chat: Json) -> str | list[Part]:
     """A message's content, once it is known that the rest of the message can cross."""
-    chat = message.chat
-    if message.role == "function" or chat.get("function_call"):
+    if chat["role"] == "function" or chat.get("function_call"):
         raise inexpressible("function_call", dialect)
     if chat.get("audio"):
         raise inexpressible("audio", dialect)
-    content = chat.get("content") or chat.get("refusal") or []
-    if isinstance(content, str):
-        parts = [Part("text", content)]
-    else:
+    content = chat.get("content") or chat.get("refusal") or ""
+    speaker = chat["role"] == "user" and chat.get("name")  # neither dialect has a field for that
+    if not isinstance(content, str):
         given = checked_at("messages.content", content, list[Part])
         parts = [_as_text(part) or part for part in given if part.type != "thinking"]
-    if message.role == "user" and chat.get("name"):  # neither dialect has a field for the speaker
-        parts.insert(0, Part("text", f"{chat['name']}: "))
-    return parts
+    elif speaker:
+        parts = [Part("text", content)]
+    else:
+        return content
+    return [Part("text", f"{speaker}: "), *parts] if speaker else parts
 
 
 def _as_text(part: Part) -> Part | None:

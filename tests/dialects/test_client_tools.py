@@ -4,7 +4,7 @@ import pytest
 
 from tests.dialects.test_requests import clock
 from tests.support.dialects import DIALECTS, HI, Use, answer, history, sse
-from tests.support.model import Reply, call, chunk, end
+from tests.support.model import Reply, call, chunk, end, json_reply
 
 PATCH = '*** Begin\n+say("é\\n")\n'
 GRAMMAR = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
@@ -195,3 +195,16 @@ async def test_a_deferred_tool_with_a_long_name_is_called_by_that_name(dialect, 
         ("call", short, {}),
         ("result", short, f"The tool {short} is loaded, and can be called."),
     ]
+
+
+async def test_a_custom_call_and_its_result_stay_a_pair_at_a_fallback(model, gateway_on):
+    made = answer("chat", Use("clock", {}, "c0"), AS_FUNCTIONS[0])
+    model.script(made, json_reply({}, 503), answer("responses", "ok"))
+    spare = {"spare": {"base_url": model.url, "dialect": "responses", "models": ["none"]}}
+    fallbacks = {"fallbacks": [{"upstream": "spare"}]}
+    gateway = await gateway_on("chat", clock, upstream=fallbacks, upstreams=spare)
+    api = gateway.openai().responses
+    [item] = (await api.create(model="m", input=HI, tools=[FILES])).output
+    result = {"type": "custom_tool_call_output", "call_id": item.call_id, "output": "patched"}
+    await api.create(model="m", input=[*HI, item.to_dict(), result], tools=[FILES])
+    assert history(model.requests[2])[-1] == ("result", "files__patch", "patched")

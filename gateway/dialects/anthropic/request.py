@@ -11,6 +11,7 @@ from gateway.streaming.history import inexpressible
 OPTIONS = frozenset({*Options.__struct_fields__, "stop", "top_k", "thinking", "output_config"})
 
 _JSON_MODE = "Answer with one valid JSON object and nothing else: no prose, and no code fence."
+_SYSTEM = ("system", "developer")
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
 
@@ -102,21 +103,22 @@ def _history(asked: ModelCall, last_instructions: list[Json]) -> Json:
     instructions = set(map(id, asked.prompt.instructions))
     after_result = False
     for message in asked.messages:
-        entry = message.native[0] if message.native else _entry(message)
-        if message.is_system and (not message.native or id(message) in instructions):
-            system += _as_blocks(entry["content"])
-            continue
-        if message.role == "assistant" and isinstance(entry["content"], list):
-            entry = entry | {"content": list(filter(_can_return, entry["content"]))}
-            if not entry["content"]:
+        role, native = message.chat["role"], message.native
+        entry = native[0] if native else _entry(message)
+        content = entry["content"]
+        if role == "assistant":
+            if isinstance(content, list) and not all(map(_can_return, content)):
+                entry = entry | {"content": (content := list(filter(_can_return, content)))}
+            if content == []:
                 continue
+        elif role in _SYSTEM and (not native or id(message) in instructions):
+            system += _as_blocks(content)
+            continue
         if after_result and entry["role"] == "user":  # a round's results make one message
-            turns[-1]["content"] += _as_blocks(entry["content"])
-        elif message.role == "tool":
-            turns.append(entry | {"content": list(entry["content"])})
+            turns[-1]["content"] += _as_blocks(content)
         else:
-            turns.append(entry)
-        after_result = message.role == "tool"
+            turns.append({**entry, "content": [*content]} if role == "tool" and native else entry)
+        after_result = role == "tool"
     system += last_instructions
     is_plain = len(system) == 1 and system[0].keys() == {"type", "text"}
     return present(system=system[0]["text"] if is_plain else system or None, messages=turns)
@@ -132,7 +134,7 @@ def _can_return(block: Json) -> bool:
     """Blank text is refused, and so is thinking that was cut off or is another model's."""
     if block["type"] == "thinking":
         return bool(block.get("signature"))
-    return block["type"] != "text" or bool(block["text"].strip())
+    return block["type"] != "text" or not (block["text"] == "" or block["text"].isspace())
 
 
 def _began_unthinking(turns: list[Json]) -> bool:
@@ -147,31 +149,41 @@ def _began_unthinking(turns: list[Json]) -> bool:
 
 
 def _entry(message: Message) -> Json:
-    chat, parts = message.chat, translation.parts_for(NAME, message)
-    blocks = [
-        _block(part) | present(cache_control=part.cache_control)
-        for part in parts
-        if part.type != "text" or part.text
-    ]
-    is_plain = isinstance(chat.get("content"), str) and len(parts) == 1
-    if message.role == "tool":
-        marks = [block.pop("cache_control") for block in blocks if "cache_control" in block]
-        result = present(
-            type="tool_result",
-            tool_use_id=chat["tool_call_id"],
-            content=chat["content"] if is_plain else blocks or None,
-            is_error=message.is_error or None,
-            cache_control=marks[-1] if marks else None,
+    chat = message.chat
+    role, given, mark = chat["role"], translation.content_for(NAME, chat), chat.get("cache_control")
+    content = given if isinstance(given, str) else _blocks(given)
+    if role == "tool":
+        blocks = [_result(message, content)]
+    elif role == "user" and isinstance(content, str) and content and not mark:
+        return {"role": "user", "content": content}
+    else:
+        blocks = _as_blocks(content)
+    for call in chat.get("tool_calls") or ():
+        function = translation.call_for(call)
+        arguments = history.arguments_of({"function": function})
+        blocks.append(
+            {"type": "tool_use", "id": call["id"], "name": function["name"], "input": arguments}
         )
-        blocks = [result]
-    for call in translation.calls_for(message):
-        use = {"type": "tool_use", "id": call["id"], "name": call["function"]["name"]}
-        blocks.append(use | {"input": history.arguments_of(call)})
-    if blocks and chat.get("cache_control"):
-        blocks[-1]["cache_control"] = chat["cache_control"]
-    elif is_plain and message.role == "user":
-        return {"role": "user", "content": chat["content"]}
-    return {"role": "assistant" if message.role == "assistant" else "user", "content": blocks}
+    if blocks and mark:
+        blocks[-1]["cache_control"] = mark
+    return {"role": "assistant" if role == "assistant" else "user", "content": blocks}
+
+
+def _result(message: Message, content: str | list[Json]) -> Json:
+    result = {"type": "tool_result", "tool_use_id": message.chat["tool_call_id"]}
+    if content:
+        result["content"] = content
+    if message.is_error:
+        result["is_error"] = True
+    for block in () if isinstance(content, str) else content:
+        if "cache_control" in block:  # a mark belongs on the result itself
+            result["cache_control"] = block.pop("cache_control")
+    return result
+
+
+def _blocks(parts: list[Part]) -> list[Json]:
+    said = (part for part in parts if part.type != "text" or part.text)
+    return [_block(part) | present(cache_control=part.cache_control) for part in said]
 
 
 def _block(part: Part) -> Json:

@@ -41,8 +41,7 @@ def request(asked: ModelCall) -> Json:
         leading = list(takewhile(lambda m: m.is_system and not m.native, messages))
         messages = messages[len(leading) :]
         body |= present(instructions="\n\n".join(message.text for message in leading) or None)
-    is_stored = body.get("store") is not False
-    body["input"] = [item for message in messages for item in _items(message, is_stored)]
+    body["input"] = _input(messages, is_stored=body.get("store") is not False)
     if _ENCRYPTED not in (included := body.get("include", ())):
         body["include"] = [*included, _ENCRYPTED]
 
@@ -84,24 +83,42 @@ def _translated(prompt: Prompt) -> Json:
     )
 
 
-def _items(message: Message, is_stored: bool) -> list[Json]:
-    if message.native is not None:
-        kept = [item for item in message.native if is_stored or not _is_mere_reference(item)]
-        if len(kept) == len(message.native):
-            return kept
-        # An id would make the upstream look for the reasoning that came before it.
-        return [{name: value for name, value in item.items() if name != "id"} for item in kept]
+def _input(messages: list[Message], *, is_stored: bool) -> list[Json]:
+    items: list[Json] = []
+    is_foreign = False
+    for message in messages:
+        native, role = message.native, message.chat["role"]
+        if role == "assistant":
+            if native and not is_stored and any(map(_is_mere_reference, native)):
+                native = _without_references(native)
+            is_foreign = native is None
+        elif is_foreign and role == "tool" and not message.opaque:
+            native = None  # the client may have answered a custom call, which is now a function's
+        items += _items(message.chat) if native is None else native
+    return items
 
-    content = _content(message)
-    if message.role == "tool":
-        call_id = message.chat["tool_call_id"]
-        return [{"type": "function_call_output", "call_id": call_id, "output": content}]
-    said = {"type": "message", "role": message.role, "content": content}
-    items = [said] if content or message.role == "user" else []
-    for call in translation.calls_for(message):
-        function = call["function"]
-        item = {"type": "function_call", "call_id": call["id"], "name": function["name"]}
-        items.append(item | {"arguments": function.get("arguments") or "{}"})
+
+def _without_references(items: list[Json]) -> list[Json]:
+    """An id would make the upstream look for the reasoning that came before it."""
+    kept = (item for item in items if not _is_mere_reference(item))
+    return [{name: value for name, value in item.items() if name != "id"} for item in kept]
+
+
+def _items(chat: Json) -> list[Json]:
+    role, content = chat["role"], _content(chat)
+    if role == "tool":
+        return [
+            {"type": "function_call_output", "call_id": chat["tool_call_id"], "output": content}
+        ]
+    items = (
+        [{"type": "message", "role": role, "content": content}] if content or role == "user" else []
+    )
+    for call in chat.get("tool_calls") or ():
+        function = translation.call_for(call)
+        name, arguments = function["name"], function.get("arguments") or "{}"
+        items.append(
+            {"type": "function_call", "call_id": call["id"], "name": name, "arguments": arguments}
+        )
     return items
 
 
@@ -111,13 +128,15 @@ def _is_mere_reference(item: Json) -> bool:
     return is_reasoning and not (item.get("encrypted_content") or item.get("content"))
 
 
-def _content(message: Message) -> str | list[Json]:
-    parts = [_part(part) for part in translation.parts_for(NAME, message)]
-    if message.role != "assistant" and (len(parts) > 1 or any(len(p) > 2 for p in parts)):
+def _content(chat: Json) -> str | list[Json]:
+    if isinstance(given := translation.content_for(NAME, chat), str):
+        return given
+    parts = [_part(part) for part in given]
+    if chat["role"] != "assistant" and (len(parts) > 1 or any(len(p) > 2 for p in parts)):
         return parts
     if all(part["type"] == "input_text" for part in parts):
         return "".join(part["text"] for part in parts)
-    if message.role == "assistant":
+    if chat["role"] == "assistant":
         raise inexpressible("media in an assistant message", NAME)
     return parts
 
