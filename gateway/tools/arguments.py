@@ -68,7 +68,7 @@ class Schema:
                 self._validator.validate(arguments)
         except jsonschema_rs.ValidationError as error:
             return _described(error)
-        return "arguments: a deeply nested value fits none of its alternatives"
+        return "arguments: a nested value does not fit the schema"
 
     def _rewritten(self, arguments: Json, change: Callable[[Any, Place, Path], Any]) -> Json:
         rewritten: Json = _rewrite(arguments, Place(self._schema, [self._schema]), (), change)
@@ -93,7 +93,7 @@ class Schema:
         """Only what the schema would certainly refuse is changed."""
         if place.takes(value):
             return self._exact(value, place, path)
-        if value is None and isinstance(path[-1], str):
+        if value is None and place.is_field:
             return _LEFT_OUT
         if isinstance(value, str):
             text = value.lower() if value.lower() in ("true", "false") else value

@@ -34,6 +34,9 @@ def steps(value: object) -> Iterable[tuple[Step, Any]]:
 class Place:
     """All the parts of a schema that may apply at one place in a value, and the types they take."""
 
+    is_field = False
+    """Whether the schema names it, unlike an item of a list or an entry of a map."""
+
     def __init__(self, root: Json, schemas: Iterable[object]) -> None:
         self._root = root
         self._parts: dict[int, Json] = {}
@@ -49,9 +52,11 @@ class Place:
         return any(part.get(key) in values for part in self._parts.values())
 
     def at(self, step: Step) -> "Place":
-        schemas = [_below(part, step) for part in self._parts.values()]
+        parts = self._parts.values()
+        schemas = [schema for part in parts for schema in _below(part, step)]
         if (key := tuple(map(id, schemas))) not in self._inner:
-            self._inner[key] = Place(self._root, schemas)
+            self._inner[key] = inner = Place(self._root, schemas)
+            inner.is_field = any(step in part.get("properties", ()) for part in parts)
         return self._inner[key]
 
     def takes(self, value: object) -> bool:
@@ -82,15 +87,26 @@ def _beside(root: Json, part: Json) -> Iterator[object]:
     yield pointed_at(root, part.get("$ref"))
     for key in ("anyOf", "oneOf", "allOf"):
         yield from part.get(key, ())
-    yield from (part.get("then"), part.get("else"))
+    yield from map(part.get, ("then", "else"))
+    yield from (part.get("dependentSchemas") or part.get("dependencies") or {}).values()
 
 
-def _below(part: Json, step: Step) -> object:
-    if isinstance(step, str):
-        return part.get("properties", {}).get(step, part.get("additionalProperties"))
-    items = part.get("items")
-    first = items if isinstance(items, list) else part.get("prefixItems", ())
-    return first[step] if step < len(first) else items
+def _below(part: Json, step: Step) -> list[object]:
+    """Those that it may apply to what is at `step`."""
+    if isinstance(step, int):
+        items = part.get("items", part.get("unevaluatedItems"))
+        first = items if isinstance(items, list) else part.get("prefixItems", ())
+        return [first[step] if step < len(first) else items]
+    others = part.get("additionalProperties", part.get("unevaluatedProperties"))
+    return [
+        part.get("properties", {}).get(step, others),
+        *part.get("patternProperties", {}).values(),
+    ]
+
+
+def _leads_out_of_sight(root: Json, part: Json) -> bool:
+    is_lost = "$ref" in part and pointed_at(root, part["$ref"]) is None
+    return is_lost or "$dynamicRef" in part or "$recursiveRef" in part
 
 
 def size(value: object) -> int:
@@ -107,9 +123,11 @@ def effort(root: Json, value: object) -> float:
     def count(part: object, value: object) -> float:
         if not isinstance(part, dict):
             return 0
+        if _leads_out_of_sight(root, part) and isinstance(value, dict | list):
+            return math.inf
         if (key := (id(part), id(value))) not in known:
             known[key] = 1  # for a schema that leads back to itself
-            below = [count(_below(part, step), inner) for step, inner in steps(value)]
+            below = [count(s, inner) for step, inner in steps(value) for s in _below(part, step)]
             beside = [count(other, value) for other in _beside(root, part)]
             known[key] += sum(below) + (max(beside) if "discriminator" in part else sum(beside))
         return known[key]

@@ -31,6 +31,7 @@ async def echo(
     either: int | str = 0,
     tags: list[int] = (),
     to: Address | None = None,
+    counts: dict[str, int] | None = None,
     price: Decimal = 0,
     ratio: float = 0,
     anything: Any = 0,
@@ -66,6 +67,7 @@ async def test_a_slip_with_one_meaning_is_mended_and_a_mistake_is_not(model, sta
         ("flag", '"1"', None),
         ("tags", '"1"', None),
         ("tags", "[null]", None),
+        ("counts", '{"cups": null}', None),
         ("to", '{"floor": null}', None),
         ("text", "7", None),
     ]
@@ -220,6 +222,17 @@ async def test_no_nesting_runs_away_and_honest_depth_works(model, start):
     assert await outcomes(model, gateway, *honest) == ["ran"] * 4
     [told_why] = await outcomes(model, gateway, ("tree", nested(40, {"of": 1})))
     assert told_why.endswith('.of.0.of: 1 is not of type "array"')
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("back", [{"$ref": "#"}, {"$ref": "#top"}, {"$dynamicRef": "#top"}])
+async def test_nor_does_it_in_a_schema_that_recurs_in_another_way(model, start, back):
+    branch = {"type": "object", "patternProperties": {".": {"type": "array", "items": back}}}
+    schema = {"$dynamicAnchor": "top", "anyOf": [branch, branch | {"minProperties": 1}]}
+    http = {"walk": {"url": model.url, "description": "", "parameters": schema}}
+    gateway = await start(tool_settings={"http": http})
+    [result] = await outcomes(model, gateway, ("walk", nested(40, 1)["query"]))
+    assert result.startswith(INVALID)
 
 
 @pytest.mark.timeout(30)

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.model import calls, says
-from tests.support.servers import ROOT, only, until
+from tests.support.servers import ROOT, only, serving, until
 from tests.tools.driver import needs_bwrap, needs_node
+from tests.tools.test_openapi import shop
 
 EXAMPLES = ROOT / "examples/tools"
 
@@ -95,6 +96,20 @@ async def test_http(model, launch):
     assert json.loads(found) == {"item": "teapot", "in_stock": 12}
     assert missing == "Error: The service answered 404: We do not sell that."
     assert invalid.startswith("Error: Invalid arguments")
+
+
+async def test_openapi_and_an_image(model, launch, tmp_path):
+    (tmp_path / "7.png").write_bytes(b"\x89PNG")
+    flags = ("--config", EXAMPLES / "openapi.toml", "--tools", EXAMPLES / "receipt.py")
+    async with serving(shop) as api:
+        env = {"SHOP_URL": api.url, "SHOP_KEY": "shop-key"}
+        gateway = await launch("--store", "memory", *flags, env=env)
+        model.script(
+            calls(("get_order", {"id": "7"}), ("show_receipt", {"order_id": 7})), says("ok")
+        )
+        seen = {event["name"]: event for event in only(await gateway.run(), "tool_result")}
+    assert json.loads(seen["get_order"]["content"]) == ["7", [], None, True, "run_"]
+    assert seen["show_receipt"]["images"] == ["data:image/png;base64,iVBORw=="]
 
 
 @needs_bwrap
