@@ -15,6 +15,7 @@ from gateway.tools.schema import compact
 from gateway.tools.shapes import effort, size
 
 _EFFORT = 150_000  # about 20 ms
+_MOST_ERRORS = 2000
 
 
 class Signature:
@@ -55,6 +56,10 @@ class Signature:
         try:
             values = self._adapter.validate_json(to_json(arguments))
         except ValidationError as error:
+            if error.error_count() > _MOST_ERRORS:  # listing them takes far more memory
+                raise ToolError(
+                    "Invalid arguments: nested values do not fit their types."
+                ) from None
             errors = error.errors(include_url=False, include_input=False)[:5]
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in errors)
             raise ToolError(f"Invalid arguments: {'; '.join(faults)}") from error
