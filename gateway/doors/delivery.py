@@ -103,13 +103,17 @@ async def while_connected(receive: Receive, work: Coroutine[Any, Any, T]) -> T |
 async def drain(
     subscription: Subscription,
     take_now: Callable[[Sequence[Event]], bool],
-    take: Callable[[Sequence[Event]], Awaitable[None]],
+    take: Callable[[Sequence[Event]], Awaitable[bool | None]],
     patience: Callable[[], float] = lambda: 3600,
 ) -> None:
-    """`take` gets the events that `take_now` declined, or none once `patience` has run out."""
+    """`take` gets the events that `take_now` declined, or none once `patience` has run out.
+
+    It returns true if it wants no more.
+    """
     subscription.shortcut = take_now
     while not subscription.ended:
-        await take(await subscription.next(patience()))
+        if await take(await subscription.next(patience())):
+            return
 
 
 class RunStream:
@@ -168,15 +172,15 @@ class RunStream:
             self._subscription.wake()
         return True
 
-    async def _write(self, events: Sequence[Event]) -> None:
+    async def _write(self, events: Sequence[Event]) -> bool:
         subscription, writer = self._subscription, self._writer
         body = writer.write(events) if events and not writer.finished else b""
-        subscription.ended |= writer.finished
-        more = not subscription.ended
+        more = not (subscription.ended or writer.finished)
         if more and self._until_beat() <= 0.002:  # timers round to milliseconds
             body, self._beat_at = body + writer.heartbeat, monotonic() + self._settings.heartbeat
         if body or not more:
             await self._socket.send({"type": "http.response.body", "body": body, "more_body": more})
+        return not more
 
     def _until_beat(self) -> float:
         return self._beat_at - monotonic()
