@@ -123,7 +123,12 @@ class Dialect(Struct, frozen=True, kw_only=True):
     foreign_id: re.Pattern[str] = PLAIN_ID
 
 
-class Writer(ABC):
+class Output:
+    on_whole: Callable[[Json], None] | None = None
+    """Called at the end, with the whole answer, by a protocol in which that can be fetched."""
+
+
+class Writer(Output, ABC):
     """Turns one run's events into one streamed response."""
 
     heartbeat = b": ping\n\n"
@@ -135,7 +140,7 @@ class Writer(ABC):
     def write(self, events: Sequence[Event]) -> bytes: ...
 
 
-class Collector(ABC):
+class Collector(Output, ABC):
     """Turns one run's events into one JSON response. A run that fails never gets to `result`."""
 
     @abstractmethod

@@ -61,6 +61,7 @@ class BlockCollector(Collector):
         self._writer = writer
 
     def collect(self, events: Sequence[Event]) -> None:
+        self._writer.on_whole = self.on_whole
         self._writer.write(events)
 
     def result(self) -> bytes:

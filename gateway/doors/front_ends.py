@@ -9,40 +9,50 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.callers import Caller
-from gateway.commands import Resolution, RunRequest, Sender
+from gateway.commands import Resolution, Sender
 from gateway.dialects import native
 from gateway.dialects.ag_ui import door as ag_ui
 from gateway.dialects.ai_sdk import door as ai_sdk
 from gateway.dialects.ai_sdk.writer import UiMessageWriter
+from gateway.dialects.base import Writer
 from gateway.dialects.front_end.turn import Turn
 from gateway.dialects.front_end.writer import split_id
 from gateway.doors.auth import Gate
 from gateway.doors.delivery import RunStream
 from gateway.doors.endpoint import SSE, Operation, Visit, sender_of
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, NotFound
+from gateway.events import ToolResult, ToolStart
 from gateway.messages import Json
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
 from gateway.runs.subscription import Subscription
+from gateway.store import run_changes
+from gateway.store.event_log import all_events
 from gateway.store.run_record import Record
 
 _WIND_DOWN = 2.0
 """How long a new message waits for the run before it to end, and give back its quota."""
+_RUNS_LOOKED_UP = 10
 
 
 class _Stream(RunStream):
-    on_abort: Callable[[], Awaitable[None]] | None = None
+    """It may end at a pause, with neither of these."""
+
+    on_done: Callable[[], Awaitable[object]] | None = None
+    on_abort: Callable[[], Awaitable[object]] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await super().__call__(scope, receive, send)
-        if self.on_abort and not (self._writer.finished or self._subscription.ended):
+        is_done = self._subscription.ended
+        if then := self.on_done if is_done else None if self._writer.finished else self.on_abort:
             with suppress(GatewayError):
-                await self.on_abort()
+                await then()
 
 
 class FrontEndDoors:
     def __init__(self, services: Services, runs: Runs, gate: Gate) -> None:
         self._settings = services.settings
+        self._store = services.store
         self._runs = runs
         self._gate = gate
 
@@ -59,13 +69,24 @@ class FrontEndDoors:
 
     @Operation("GET /v1/ai-sdk/{id:path}/stream", "Resume an AI SDK chat", gives={SSE: dict})
     async def _resume(self, visit: Visit) -> ASGIApp:
-        record = await self._runs.latest(visit.caller, f"ai-sdk:{visit.id}")
-        if not record or record.last is not None:
+        """A run that went on without its page, as after a supervisor's verdict, is shown once."""
+        caller, alias = visit.caller, f"ai-sdk:{visit.id}"
+        record = await self._runs.latest(caller, alias)
+        if not record or (record.last is not None and not record.requests()):
+            return Response(status_code=204)
+        if await run_changes.was_shown(self._store, caller.account, alias, record.run):
             return Response(status_code=204)
         writer = UiMessageWriter()
-        writer.rejoin(record.answers())
-        subscription = await self._runs.replay(visit.caller, record.run)
-        return RunStream(subscription, writer, native.error_body, self._settings.runs, resumed=True)
+        writer.rejoin(record.answers(), may_pause=record.last is None)
+        return self._rejoined(caller, alias, await self._runs.replay(caller, record.run), writer)
+
+    def _rejoined(
+        self, caller: Caller, alias: str, subscription: Subscription, writer: Writer
+    ) -> _Stream:
+        stream = _Stream(subscription, writer, native.error_body, self._settings.runs, resumed=True)
+        shown = run_changes.showing(caller.account, alias, subscription.run)
+        stream.on_done = partial(self._store.commit, [shown])
+        return stream
 
     async def _post(
         self, visit: Visit, door: str, parse: Callable[[Json], Turn]
@@ -76,38 +97,55 @@ class FrontEndDoors:
         alias = f"{door}:{turn.chat}"
         record = await self._runs.latest(caller, alias)
         answers = _asked_for(turn, record) if record else []
-        if record and answers:
-            subscription = await self._continue(caller, record, turn, answers)
+        calls = [answer.call for answer in answers] or _waited_for(turn, record)
+        if record and calls:
+            subscription = await self._continue(caller, record, turn, answers, calls[-1])
+            return self._rejoined(caller, alias, subscription, turn.writer), record.run
         # A trusted client's results are also plain history. A verdict never is.
-        elif any(answer.content is None or not caller.trusted for answer in turn.answers):
+        if any(answer.content is None or not caller.trusted for answer in turn.answers):
             message = "No run of this chat has asked for that answer. Send a new message."
             raise GatewayError(404, "call_not_found", message)
-        else:
-            request = turn.request(alias, headers, trusted=caller.trusted)
-            subscription = await self._start(request, sender, record)
-        settings = self._settings.runs
-        stream = _Stream(
-            subscription, turn.writer, native.error_body, settings, resumed=bool(answers)
-        )
+        subscription = await self._start(turn, alias, headers, sender, record)
+        stream = _Stream(subscription, turn.writer, native.error_body, self._settings.runs)
         return stream, subscription.run
 
     async def _start(
-        self, request: RunRequest, sender: Sender, earlier: Record | None
+        self,
+        turn: Turn,
+        alias: str,
+        headers: dict[str, str],
+        sender: Sender,
+        earlier: Record | None,
     ) -> Subscription:
         """A chat has one run at a time, so the user's new message ends the one before."""
-        if not earlier or earlier.last is not None:
-            return await self._runs.start(request, sender)
-        if not sender.idempotency_key:
-            await self._runs.stop(sender.caller, earlier.run, _WIND_DOWN)
-            return await self._runs.start(request, sender)
+        caller, going = sender.caller, earlier.run if earlier and earlier.node else None
+        request = turn.request(alias, headers, trusted=caller.trusted)
+        if going and not sender.idempotency_key:
+            await self._runs.stop(caller, going, _WIND_DOWN)
+        if caller.trusted and await self._add_missed_results(caller, turn):
+            request = turn.request(alias, headers, trusted=True)
         subscription = await self._runs.start(request, sender)  # it may be joining that very run
-        if subscription.run != earlier.run:
+        if going and sender.idempotency_key and subscription.run != going:
             with _closed_on_error(subscription):
-                await self._runs.cancel(sender.caller, earlier.run)
+                await self._runs.cancel(caller, going)
         return subscription
 
+    async def _add_missed_results(self, caller: Caller, turn: Turn) -> bool:
+        """A call may have run unseen. Told that it had not, the model would make it again."""
+        missed = turn.open_calls()
+        for run in [*{split_id(id)[0]: None for id in missed}][-_RUNS_LOOKED_UP:]:
+            with suppress(NotFound):
+                await self._runs.record(caller, run)
+                events = await all_events(self._store, run)
+                started = {event.call for event in events if type(event) is ToolStart}
+                for result in (event for event in events if type(event) is ToolResult):
+                    step = missed.get(id := f"{run}:{result.call}")
+                    if step and (result.call in started or result.denied):
+                        step.results[id] = result.content, result.is_error
+        return bool(missed)
+
     async def _continue(
-        self, caller: Caller, record: Record, turn: Turn, answers: list[Resolution]
+        self, caller: Caller, record: Record, turn: Turn, answers: list[Resolution], call: str
     ) -> Subscription:
         """An answer that comes twice or too late changes nothing, and is shown what happened."""
         given = record.answers()
@@ -121,7 +159,7 @@ class FrontEndDoors:
         turn.writer.rejoin(
             given,
             may_pause=record.last is None and not record.is_cancelled,
-            seen=_last_request_beside(answers[-1].call, record),
+            seen=_last_request_beside(call, record),
             settled={call for step in turn.last_steps for call in step.results},
         )
         return subscription
@@ -143,6 +181,16 @@ def _asked_for(turn: Turn, record: Record) -> list[Resolution]:
         if run == record.run and call in requests and requests[call].event.needs == kind:
             answers.append(replace(answer, call=call))
     return answers
+
+
+def _waited_for(turn: Turn, record: Record | None) -> list[str]:
+    """A chat that is sent again as it was paused asks only what has become of the run."""
+    if not record or any(answer.content is None for answer in turn.answers):
+        return []
+    ids = (
+        split_id(id) for s in turn.last_steps[-1:] for id, _, _ in s.calls if id not in s.results
+    )
+    return [call for run, call in ids if run == record.run and call in record.requests()]
 
 
 def _last_request_beside(call: str, record: Record) -> int:

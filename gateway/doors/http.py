@@ -1,5 +1,7 @@
 """The HTTP routes."""
 
+from functools import partial
+
 import msgspec
 from msgspec.structs import replace
 from starlette.responses import Response
@@ -20,6 +22,7 @@ from gateway.runs.manager import Runs, RunState
 from gateway.runs.rights import check_model
 from gateway.runs.services import Services
 from gateway.store import quotas
+from gateway.store import responses as stored_responses
 from gateway.store.plan import new_run_id
 from gateway.streaming.jsontext import checked
 from gateway.upstream import relay
@@ -72,6 +75,9 @@ class HttpDoors:
         sender = sender_of(self._gate, visit.caller, door.name, headers, key, body)
         request, output = door.parse(body, headers)
         subscription = await self._runs.start(request, sender)
+        if request.keep:
+            writer, account = self._services.writer, visit.caller.account
+            output.on_whole = partial(stored_responses.complete, writer, account, subscription.run)
         if isinstance(output, Writer):
             return RunStream(subscription, output, door.error, self._settings.runs)
         return RunResult(subscription, output, door.error)

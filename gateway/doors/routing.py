@@ -16,6 +16,7 @@ from gateway.doors.http import HttpDoors
 from gateway.doors.native_socket import NativeSocket
 from gateway.doors.playground import serve_file
 from gateway.doors.records import RecordDoors
+from gateway.doors.stored_responses import StoredResponseDoors
 from gateway.doors.uploads import Uploads
 from gateway.doors.websocket import SocketDoor, Sockets
 from gateway.errors import GatewayError
@@ -25,7 +26,7 @@ from gateway.runs.manager import Runs
 from gateway.runs.services import Services
 
 _HINT = "The base URL ends in /v1 for OpenAI's SDKs, and has no /v1 for any other client."
-_GROUPS = (HttpDoors, FrontEndDoors, RecordDoors)
+_GROUPS = (HttpDoors, FrontEndDoors, RecordDoors, StoredResponseDoors)
 """The classes whose methods are routes. The first route that matches is taken."""
 
 

@@ -8,16 +8,21 @@ from gateway.store import responses, rounds
 from gateway.store.base import Store
 from gateway.store.plan import Plan
 from gateway.streaming import history
+from gateway.streaming.marks import REFERENCE
 
 
-async def with_rounds(store: Store, plan: Plan) -> Plan:
-    """Each answer that has a record gives way to that, if the record cannot be another's."""
+async def with_rounds(store: Store, plan: Plan, *, is_relayed: bool) -> Plan:
+    """Each answer that has a record gives way to that, if the record cannot be another's.
+
+    `is_relayed` says that calls without a mark can have nothing behind them.
+    """
     messages, account = plan.history, plan.caller.account
     trail, names, is_private = rounds.Trail(plan), list[str | None](), dict[str, bool]()
     for message in messages:
         trail.add(message)
         name = message.run
-        if not name and message.role == "assistant" and (trail.is_private or message.calls):
+        may_have_record = not is_relayed if message.calls else trail.is_private
+        if not name and message.role == "assistant" and may_have_record:
             is_private[name := trail.digest()] = trail.is_private
         names.append(name)
     if not any(names):
@@ -26,7 +31,14 @@ async def with_rounds(store: Store, plan: Plan) -> Plan:
     for digest, record in (await rounds.of_digests(store, account, [*is_private])).items():
         if is_private[digest] or len(record) == 1:
             records[digest] = record
-    return replace(plan, history=_put_back(messages, names, records)) if records else plan
+    referred = {m.run for m in messages if m.run and m.opaque == REFERENCE} - records.keys()
+    for run, response in (await responses.load(store, account, [*referred])).items():
+        records[run] = response.answer
+    messages = _put_back(messages, names, records) if records else messages
+    if any(message.run and message.opaque == REFERENCE for message in messages):
+        problem = "An item was not stored, has expired or was deleted, or its call has no result."
+        raise GatewayError(400, "item_not_found", problem, param="input")
+    return replace(plan, history=messages)
 
 
 def _put_back(

@@ -3,6 +3,7 @@
 from gateway.callers import Caller
 from gateway.errors import GatewayError
 from gateway.messages import Prompt
+from gateway.streaming.marks import REFERENCE
 
 _SAMPLING = frozenset(
     {"temperature", "top_p", "top_k", "min_p", "seed", "stop", "n", "logit_bias", "user"}
@@ -37,7 +38,7 @@ def check_prompt(caller: Caller, prompt: Prompt) -> None:
         prompt.opaque,
         *prompt.hints,
         "tools.type" if prompt.call_forms else None,
-        *(message.opaque for message in prompt.messages),
+        *(m.opaque for m in prompt.messages if not (m.run and m.opaque == REFERENCE)),
         *(name for name, value in prompt.options.items() if value and name not in _SAMPLING),
         *("tools.type" for tool in prompt.tools if tool.get("type", "function") != "function"),
     )

@@ -83,11 +83,14 @@ class Starter:
             return await stored.with_history(
                 store, plan, self._services.settings.runs.history_chars
             )
-        if request.remember and len(plan.history) > 1:
+        if request.remember and (len(plan.history) > 1 or any(m.run for m in plan.history)):
+            upstream = self._services.router.first_choice(plan.model).connection.dialect
+            is_relayed = upstream.name == request.prompt.dialect and not tools
             try:
-                plan = await remembered.with_rounds(store, plan)
+                plan = await remembered.with_rounds(store, plan, is_relayed=is_relayed)
             except StoreError:
-                if tools:  # without the results, the model might call a tool a second time
+                # Without the results, the model might call a tool a second time.
+                if tools or any(message.run for message in plan.history):
                     raise
         if request.keep:
             plan = replace(plan, input=plan.history)

@@ -5,14 +5,17 @@ kept:ACCOUNT:RUN   fields: messages (what it was sent), answer, earlier (the nea
                    `messages` is the whole history, answer included.
 """
 
+import asyncio
+
 from msgspec import Struct
 from msgspec.json import decode, encode
 
 from gateway.callers import Caller
-from gateway.messages import Message
+from gateway.messages import Json, Message
 from gateway.store import owners
-from gateway.store.base import Set, Store, Write
+from gateway.store.base import Equals, Set, Store, Write
 from gateway.store.plan import Plan
+from gateway.store.writer import StoreWriter
 
 PREFIX = "kept:"
 
@@ -38,10 +41,26 @@ def saving(plan: Plan, answer: list[Message], seconds: float) -> list[Write]:
     writes: list[Write] = [
         Set(key, name, encode(getattr(response, name))) for name in Response.__struct_fields__
     ]
+    writes.append(Set(key, "body", b""))
     for run, user in (plan.chain | {plan.id: plan.user}).items():
         owner = Caller(user, parent=caller) if user else caller
         writes += owners.keeping(key_of(caller.account, run), seconds, owner)
     return writes
+
+
+def complete(writer: StoreWriter, account: str, run: str, body: Json) -> None:
+    """Only a door knows the body, once the run has ended. A response that is gone stays gone."""
+    key = key_of(account, run)
+    writer.post([Set(key, "body", encode(body))], [Equals(key, "body", b"")])
+
+
+async def body(store: Store, account: str, run: str) -> bytes | None:
+    """Waits a moment for one that another node is still writing."""
+    for _ in range(10):
+        if (found := (await store.get([key_of(account, run)], ["body"]))[0].get("body")) != b"":
+            return found
+        await asyncio.sleep(0.05)
+    return None
 
 
 async def load(store: Store, account: str, runs: list[str]) -> dict[str, Response]:

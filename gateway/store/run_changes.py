@@ -1,7 +1,8 @@
 """What is written when a run opens, closes and is erased. Each is one atomic change.
 
 idempotency:DIGEST    the run that a caller's key started, and a digest of its request
-alias:ACCOUNT:NAME    the latest run under a name of the client's
+alias:ACCOUNT:NAME    fields: run, the latest under a name of the client's; shown, the latest whose
+                      end reached a client that had to come back for it
 """
 
 from hashlib import sha256
@@ -37,6 +38,15 @@ def _alias_key(account: str, alias: str) -> str:
 
 async def latest_under(store: Store, account: str, alias: str) -> str:
     return (await store.get([_alias_key(account, alias)]))[0].get("run", b"").decode()
+
+
+async def was_shown(store: Store, account: str, alias: str, run: str) -> bool:
+    return (await store.get([_alias_key(account, alias)]))[0].get("shown") == run.encode()
+
+
+def showing(account: str, alias: str, run: str) -> Change:
+    key = _alias_key(account, alias)
+    return Change([Set(key, "shown", run.encode())], [Equals(key, "run", run.encode())])
 
 
 def opening(settings: RunSettings, node: str, plan: Plan, fingerprint: str) -> Change:
@@ -75,8 +85,8 @@ def closing(
 
     asked = [call["id"] for message in progress.messages for call in message.calls]
     writes += [nodes.letting_go(node, plan.id), *finishing(plan, done, settings.retention, asked)]
-    # What failed without a trace is forgotten, so that the client can simply send it again.
-    fruitless = done.reason == "error" and not progress.messages
+    # What failed or was refused without a trace is forgotten, so that it can be sent again.
+    fruitless = done.reason in ("error", "content_filter") and not progress.messages
     if request.conversation:
         is_dropped = fruitless or (request.rewind and not (answered or progress.messages))
         turn = [] if is_dropped else request.prompt.messages + progress.messages

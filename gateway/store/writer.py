@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 
 from gateway.errors import StoreError
 from gateway.events import Event
@@ -78,11 +79,11 @@ class StoreWriter:
         if self._task is None:
             self._task = asyncio.create_task(self._commit_while_due())
 
-    def post(self, writes: list[Write]) -> None:
+    def post(self, writes: Sequence[Write], guards: Sequence[Guard] = ()) -> None:
         """Store these as soon as the store allows, with nobody waiting."""
         if writes:
             unsaved = Unsaved()
-            unsaved.writes = writes
+            unsaved.writes, unsaved.guards = list(writes), list(guards)
             self.save_soon(unsaved)
 
     def retry(self) -> None:

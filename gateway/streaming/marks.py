@@ -10,6 +10,9 @@ from msgspec.structs import replace
 
 from gateway.messages import Message
 
+REFERENCE = "item_reference"
+"""What is `opaque` in an answer that was sent back by the ids of its parts alone."""
+
 _MARK = re.compile(r"(.*)_gw([0-9a-f]{31})", re.S)
 
 

@@ -69,6 +69,11 @@ class Turn(Struct, kw_only=True):
     def last_steps(self) -> list[Step]:
         return last if self.history and isinstance(last := self.history[-1], list) else []
 
+    def open_calls(self) -> dict[str, Step]:
+        """Those for which the client has no result, each with its step."""
+        steps = (step for entry in self.history if isinstance(entry, list) for step in entry)
+        return {id: step for step in steps for id, _, _ in step.calls if id not in step.results}
+
     def request(self, alias: str, headers: Mapping[str, str], *, trusted: bool) -> RunRequest:
         """An end user's account of the tools is dropped, and the gateway's own is put back."""
         messages = []

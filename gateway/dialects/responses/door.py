@@ -19,6 +19,7 @@ from gateway.dialects.responses.settings import Choice, Reasoning, Text, configu
 from gateway.dialects.responses.tools import Tool
 from gateway.dialects.responses.writer import ResponseWriter
 from gateway.errors import BadRequest
+from gateway.events import ClientCall, Done, Event, Start, Token
 from gateway.messages import Json, Message, Prompt, present
 from gateway.streaming.jsontext import checked
 
@@ -70,6 +71,17 @@ def parse(body: Json, headers: Mapping[str, str]) -> tuple[RunRequest, Writer | 
     request = replace(request, keep=fields.store is not False, previous=previous)
     writer = ResponseWriter(_ECHOED | present(**{name: body.get(name) for name in _ECHOED}))
     return request, writer if fields.stream else BlockCollector(writer)
+
+
+def rebuilt(run: str, answer: list[Message]) -> Json:
+    """A stored response whose body is missing, from the text and calls of its last message."""
+    writer, last = ResponseWriter(dict(_ECHOED)), answer[-1:]
+    events: list[Event] = [Start(run, 0, ""), *(Token(run, 0, m.text) for m in last if m.text)]
+    for call in (call for message in last for call in message.calls if "function" in call):
+        function = call["function"]
+        events.append(ClientCall(run, 0, call["id"], function["name"], function["arguments"]))
+    writer.write([*events, Done(run, 0, "stop", "", None, None)])
+    return writer.whole()
 
 
 def _prompt_of(fields: _Request, body: Json) -> Prompt:

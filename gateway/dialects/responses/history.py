@@ -1,13 +1,12 @@
 """A Responses request's `input` in the common shape."""
 
-from itertools import groupby
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from gateway.dialects import documents
 from gateway.dialects.responses import tools
-from gateway.dialects.responses.items import NAME, is_own_id
+from gateway.dialects.responses.items import NAME, is_own_id, origin
 from gateway.dialects.translation import (
     Typed,
     checked_at,
@@ -81,16 +80,23 @@ _MODELS_OWN = ("_call", "item_reference", "compaction", "mcp_list_tools", "mcp_a
 
 
 def messages_of(items: list[Json]) -> list[Message]:
-    """The model's items that stand in a row make one message."""
-    entries = [_entry(f"input[{position}]", item) for position, item in enumerate(items)]
-    messages = []
-    for is_models, group in groupby(entries, lambda entry: entry.role == "assistant"):
-        row = list(group)
-        messages += [_message(row)] if is_models else [_message([entry]) for entry in row]
-    return messages
+    """The model's items that stand in a row make one message, unless two runs gave them."""
+    rows: list[list[_Entry]] = []
+    runs: list[str | None] = []
+    for position, given in enumerate(items):
+        item, run = origin(given)
+        entry = _entry(f"input[{position}]", item)
+        goes_on = rows and entry.role == rows[-1][0].role == "assistant"
+        if goes_on and not (run and runs[-1] and run != runs[-1]):
+            rows[-1].append(entry)
+            runs[-1] = runs[-1] or run
+        else:
+            rows.append([entry])
+            runs.append(run if entry.role == "assistant" else None)
+    return [_message(row, run) for row, run in zip(rows, runs, strict=True)]
 
 
-def _message(entries: list[_Entry]) -> Message:
+def _message(entries: list[_Entry], run: str | None) -> Message:
     role, first = entries[0].role, entries[0].item
     parts = [part for entry in entries for part in entry.parts]
     fields: Json = {"tool_calls": [entry.call for entry in entries if entry.call]}
@@ -103,7 +109,7 @@ def _message(entries: list[_Entry]) -> Message:
             native.append(item)
         elif item.get("type") != "reasoning":
             native.append({name: value for name, value in item.items() if name != "id"})
-    return Message(chat, NAME, native or None, opaque=opaque)
+    return Message(chat, NAME, native or None, opaque=opaque, run=run)
 
 
 def _entry(place: str, item: Json) -> _Entry:

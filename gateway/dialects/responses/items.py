@@ -4,6 +4,8 @@ import re
 from typing import NamedTuple
 
 from gateway.events import Reasoning, Token
+from gateway.messages import Json
+from gateway.streaming import marks
 
 NAME = "responses"
 
@@ -59,6 +61,21 @@ def run_of(response: str) -> str:
 
 def item_id(kind: str, response: str, index: int) -> str:
     return f"{_PREFIXES.get(kind, 'item')}_gw_{response.removeprefix('resp_')}_{index}"
+
+
+def marked_id(id: str, run: str) -> str:
+    """For an item of a run that hides something. The mark names the run, so our own id need not."""
+    return id.replace(f"{run.removeprefix('run_')}_", "", 1) + marks.mark_of(run)
+
+
+def origin(item: Json) -> tuple[Json, str | None]:
+    """The item without a mark, and the run whose record may stand in for it."""
+    id, run = marks.split(item["id"]) if isinstance(item.get("id"), str) else ("", None)
+    if run:
+        return item | {"id": id}, run
+    is_reference = item.get("type", None if "role" in item else marks.REFERENCE) == marks.REFERENCE
+    found = re.fullmatch(r"[a-z]+_gw_([0-9a-f]{31})_\d+", id) if is_reference else None
+    return item, f"run_{found[1]}" if found else None
 
 
 def is_own_id(id: object) -> bool:

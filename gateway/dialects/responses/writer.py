@@ -18,11 +18,12 @@ from gateway.dialects.responses.items import (
     TEXT,
     Prose,
     item_id,
+    marked_id,
     response_id,
 )
-from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
+from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token, ToolResult
 from gateway.messages import Json
-from gateway.streaming import history, sse
+from gateway.streaming import history, marks, sse
 
 _EMPTY: dict[str, Json] = {
     "message": {"role": "assistant", "status": "in_progress"},
@@ -80,6 +81,8 @@ class ResponseWriter(BlockWriter):
         self._call = ""
         self._free_text = FreeText()
         self._has_refused = False
+        self._hiding: str | None = None
+        """The run, once it has done something that its client does not see."""
         self._cut_details: object = None
 
     def send(self, event: Json) -> None:
@@ -100,6 +103,8 @@ class ResponseWriter(BlockWriter):
             self._forwarded(event.label, decode(event.data))
         elif type(event) is ClientCall:
             self._add_to_call(event)
+        elif type(event) is ToolResult:
+            self._hiding = event.run
         elif type(event) is Start:
             self._response |= {
                 "id": response_id(event.run),
@@ -113,6 +118,8 @@ class ResponseWriter(BlockWriter):
             self.send({"type": "response.in_progress", "response": self.whole()})
         elif type(event) is Done:
             self._end(event)
+            if self.on_whole:
+                self.on_whole(self.whole())
 
     def whole(self) -> Json:
         return self._response | {"output": self._output}
@@ -124,6 +131,7 @@ class ResponseWriter(BlockWriter):
 
     def _add_to_call(self, event: ClientCall) -> None:
         if event.call != self._call:
+            self._hiding = self._hiding or marks.split(event.call)[1]
             form = {"type": "function_call"} | (event.extra or {}).get(NAME, {})
             if tools.called(form) != event.name:
                 form["name"] = event.name
@@ -181,7 +189,8 @@ class ResponseWriter(BlockWriter):
         if not id or id in self._ids:
             id = item_id(kind, self._response["id"], index)
         self._ids.add(id)
-        fields = _EMPTY.get(kind, {}) | fields | {"id": id}
+        fields = _EMPTY.get(kind, {}) | fields
+        fields["id"] = marked_id(id, self._hiding) if self._hiding else id
         if kind in ("message", "reasoning"):
             fields |= {"content": []} | ({"summary": []} if kind == "reasoning" else {})
         item = self._open[label] = _Item(index, fields)
