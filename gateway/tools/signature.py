@@ -14,7 +14,7 @@ from gateway.tools.base import ToolContext, ToolError
 from gateway.tools.schema import compact
 from gateway.tools.shapes import effort, size
 
-_EFFORT = 150_000  # about 20 ms
+_EFFORT = 75_000  # a dozen levels of two alternatives; their errors can take 100 MB
 _MOST_ERRORS = 2000
 
 
