@@ -22,12 +22,16 @@ def app_of(caller: FrameType | None, config: str | os.PathLike[str] | None) -> P
     """
     if not caller or caller.f_globals.get("__name__", "").startswith("gateway."):
         return Path(config or "gateway.toml").absolute()
-    libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
     while caller.f_code.co_name != "<module>" and (outer := caller.f_back):
-        if outer.f_code.co_filename.startswith((*libraries, "<frozen")):
+        if _is_library(outer.f_code.co_filename):
             break
         caller = outer
     return Path(caller.f_globals.get("__file__", "interactive")).absolute()
+
+
+def _is_library(file: str) -> bool:
+    is_installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
+    return bool(is_installed) or file.startswith((sysconfig.get_path("stdlib"), "<frozen"))
 
 
 def file_for(app: Path, *, inherit: bool) -> Path:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from hiredis import pack_command
 from redis.asyncio import BlockingConnectionPool
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -127,7 +128,8 @@ class RedisStore:
         try:
             async with asyncio.timeout(_TIMEOUT):
                 connection = await pool.get_connection()  # type: ignore[no-untyped-call]
-                await connection.send_packed_command(connection.pack_commands(commands))
+                packed = [pack_command(c) for c in commands]  # type: ignore[arg-type]
+                await connection.send_packed_command(packed)
                 for _ in commands:
                     replies.append(await connection.read_response())
             return replies

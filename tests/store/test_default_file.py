@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import uvicorn
 
 from tests.support.servers import serving, spawn
 
@@ -55,6 +56,18 @@ async def test_a_program_finds_its_own_data_from_any_folder(program, tmp_path, m
         async with program(name, source + "\n# edited") as gateway:
             stored = (await gateway.http.get("/v1/conversations/1")).json()
             assert stored["messages"][0]["content"] == name
+
+
+def test_a_server_that_calls_a_factory_is_not_the_app(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def store_of(name):
+        (tmp_path / f"{name}.py").write_text(FACTORY)
+        config = uvicorn.Config(f"{name}:make", factory=True, proxy_headers=False, log_config=None)
+        config.load()
+        return config.loaded_app.settings.store
+
+    assert store_of("first_app") == store_of("first_app") != store_of("second_app")
 
 
 async def test_the_first_app_keeps_the_file_that_all_used_to_share(program, shared_file):
