@@ -14,6 +14,7 @@ _OPENED = re.compile(r'\s*\{\s*"input"\s*:\s*"')
 _WHOLE = re.compile(
     r'(?:[^"\\]++|\\[^u]|\\u(?![dD][89abAB])\w{4}|\\u\w{4}(?:\\u\w{4}|(?=[^\\]|\\[^u])))*+'
 )
+_STRAY = re.compile(r'(\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))|["\\\x00-\x1f]')
 
 
 def function(name: str, description: str | None, shape: Json | None) -> Json:
@@ -56,18 +57,25 @@ class FreeText:
         end = whole.end() if (whole := _WHOLE.match(unread)) else 0
         self._unread = [unread[end:]]
         self._has_closed = unread.startswith('"', end) or len(unread) - end > 12
-        text = _decoded(f'"{unread[:end]}"')
-        return text if isinstance(text, str) else unread[:end]
+        return _unescaped(unread[:end])
 
     def rest(self) -> str:
-        """All of the text, if the model put it under another name or under none."""
-        if self._has_opened:
-            return ""
+        """What is left where the model gave the text another name, or left a quote unescaped."""
         written = "".join(self._unread)
+        if self._has_opened:
+            if not self._has_closed or _decoded(OPENING + written) is not None:
+                return ""
+            return _unescaped(re.sub(r'"\s*\}?\s*\Z', "", written))
         given = _decoded(written)
         if isinstance(given, dict):
             given = given.get("input", next(iter(given.values()), "") if len(given) < 2 else None)
         return given if isinstance(given, str) else written
+
+
+def _unescaped(written: str) -> str:
+    """What JSON does not allow in a string stands for itself."""
+    mended = _STRAY.sub(lambda found: found[1] or escaped(found[0]), written)
+    return str(_decoded(f'"{mended}"'))
 
 
 def _decoded(text: str) -> object:

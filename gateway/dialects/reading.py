@@ -1,10 +1,13 @@
 """The stages that a reply's text needs, unless it is passed on in the upstream's own frames."""
 
 from gateway.dialects.anthropic import blocks, writer
+from gateway.errors import BadRequest
 from gateway.messages import Json, Prompt
 from gateway.streaming.assembler import Assembler
 from gateway.streaming.stages import StopSequences, TextStage, ThinkTags
 from gateway.streaming.text_calls import TextCalls, Written
+
+_MOST_STOPS, _LONGEST_STOP = 256, 1024
 
 
 def stages_for(
@@ -25,6 +28,10 @@ def wants_json(prompt: Prompt) -> bool:
 
 def _stop_stage(reply: Assembler, prompt: Prompt, sequences: list[str]) -> TextStage:
     """Not every upstream takes stop sequences, or all of them."""
+
+    if len(sequences) > _MOST_STOPS or any(len(text) > _LONGEST_STOP for text in sequences):
+        message = f"At most {_MOST_STOPS} stop sequences of {_LONGEST_STOP} characters are taken."
+        raise BadRequest(message, "stop")
 
     def on_stop(sequence: str) -> None:
         reply.stop()

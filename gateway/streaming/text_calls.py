@@ -87,8 +87,9 @@ class TextCalls(TextStage):
         text, prose, at = "".join(self._markup), [], 0
         while (start := _START.search(text, at)) and (read := self._read(text, start)):
             prose.append(text[at : start.start()])
+            self._backticks += prose[-1].count("`")
             calls, at = read
-            if "".join(prose).count("`") % 2:
+            if self._backticks % 2:
                 prose.append(text[start.start() : at])
                 continue
             for call in calls:
@@ -127,7 +128,7 @@ def _from_json(text: str, at: int) -> tuple[list[Written], int] | None:
     except (ValueError, RecursionError):  # the model is told of a broken call, as of any other
         end = text.find("</tool_call>", at)
         name = _NAME.search(text, at, end) if end >= 0 else None
-        return ([Written(name[1], text[at : end - 1].strip() + "…")], end) if name else None
+        return ([Written(name[1], f"not JSON: {text[at:end]}")], end) if name else None
     calls = []
     for entry in value if isinstance(value, list) else [value]:
         if not (isinstance(entry, dict) and isinstance(entry.get("name"), str)):

@@ -95,6 +95,11 @@ async def test_the_gateway_stops_where_the_upstream_cannot(door, field, stream, 
         assert (seen.raw.stop_reason, seen.raw.stop_sequence) == ("stop_sequence", "END")
 
 
+async def test_too_many_stop_sequences_are_refused(send):
+    response, sent = await send("chat", "responses", {"stop": [*map(str, range(257))]})
+    assert (response.status_code, response.json()["error"]["param"], sent) == (400, "stop", None)
+
+
 async def test_an_upstream_that_goes_on_after_a_stop_is_hung_up_on(model, gateway_on):
     model.script(answer("anthropic", "One\n\ntwo", before_end=[asyncio.Event()]))
     seen = await APPS["chat"](await gateway_on("anthropic"), True, stop="\n\n").say("Count")

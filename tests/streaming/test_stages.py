@@ -152,3 +152,9 @@ def test_free_text_is_read_out_of_its_arguments(text, form):
     for pieces in splits(form % json.dumps(text)):
         reader = FreeText()
         assert "".join(map(reader.feed, pieces)) + reader.rest() == text, pieces
+
+
+def test_free_text_that_is_not_valid_json_is_not_cut_short():
+    for pieces in splits('{"input": "a\n\\d \\t say("hi")\\n"}'):
+        reader = FreeText()
+        assert "".join(map(reader.feed, pieces)) + reader.rest() == 'a\n\\d \t say("hi")\n'

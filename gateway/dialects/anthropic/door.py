@@ -84,6 +84,7 @@ class _Request(Struct, gc=False):
     tool_choice: _Choice | None = None
     thinking: _Thinking | None = None
     output_config: _Output | None = None
+    output_format: _Format | None = None
     metadata: _Metadata | None = None
 
 
@@ -182,8 +183,8 @@ def _options(fields: _Request) -> Json:
         reasoning_effort=output.effort or _effort(fields.thinking),
         user=fields.metadata.user_id if fields.metadata else None,
     )
-    if output.format:
-        schema = {"name": "answer", "schema": output.format.schema, "strict": True}
+    if shape := output.format or fields.output_format:
+        schema = {"name": "answer", "schema": shape.schema, "strict": True}
         options["response_format"] = {"type": "json_schema", "json_schema": schema}
     if choice := fields.tool_choice:
         options["tool_choice"] = _CHOICES.get(choice.type) or choice_of(

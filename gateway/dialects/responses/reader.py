@@ -167,7 +167,10 @@ class ResponseReader(Reader):
     def _name_call(self, item: _Item, raw: Json) -> None:
         if not (item.call and item.call.name):
             item.call = self.reply.add_call(item, raw.get("call_id") or "", tools.called(raw))
-        if item.call and (self.door or raw["type"] != "function_call"):
+        # A plain call of a tool that is more than a function gets its form from the request.
+        is_plain = raw["type"] == "function_call" and not raw.get("namespace")
+        is_as_declared = self.door and tools.called(raw) not in self.door.call_forms
+        if item.call and (is_as_declared or not is_plain):
             item.call.extra[NAME] = raw
 
     def _finish_item(self, raw: Any, index: int | None) -> None:
