@@ -12,6 +12,8 @@ import msgspec
 from benchmarks.doors import UNIQUE
 from benchmarks.replies import Reply
 
+LAST_FRAMES = ("done", "rejected", "error", "response.completed", "response.incomplete")
+
 
 def new_id() -> bytes:
     return b"unique-%016x" % random.getrandbits(64)
@@ -56,6 +58,7 @@ class Envelope(msgspec.Struct):
     type: str
     run: str | None = None
     ref: str | None = None
+    stream_id: str | None = None
 
 
 class WebSocketClient:
@@ -78,9 +81,10 @@ class WebSocketClient:
             event = decode(message.data)
             if event.type in ("start", "rejected"):
                 self.replies[event.run] = self.replies.pop(event.ref)
-            self.replies[event.run].add(b"data: %b\n" % message.data.encode())
-            if event.type in ("done", "rejected"):
-                self.replies.pop(event.run).end()
+            name = event.stream_id or event.run
+            self.replies[name].add(b"data: %b\n" % message.data.encode())
+            if event.type in LAST_FRAMES:
+                self.replies.pop(name).end()
         for reply in self.replies.values():
             reply.end()
 
@@ -99,10 +103,10 @@ async def http_client(port: int) -> AsyncIterator[HttpClient]:
 
 
 @asynccontextmanager
-async def websocket_client(port: int) -> AsyncIterator[WebSocketClient]:
+async def websocket_client(port: int, path: str) -> AsyncIterator[WebSocketClient]:
     async with AsyncExitStack() as stack:
         session = await stack.enter_async_context(aiohttp.ClientSession())
-        socket = await session.ws_connect(f"ws://127.0.0.1:{port}/v1/ws", max_msg_size=0)
+        socket = await session.ws_connect(f"ws://127.0.0.1:{port}{path}", max_msg_size=0)
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         stack.push_async_callback(socket.close)
         client = WebSocketClient(socket, tasks)

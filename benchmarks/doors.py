@@ -37,10 +37,7 @@ class Door:
     path: str
     body: Callable[[ModelCall], Json]
     headers: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def is_websocket(self) -> bool:
-        return self.path == "/v1/ws"
+    is_websocket: bool = False
 
     def request(self, question: ModelCall, port: int) -> bytes:
         body = encode(self.body(question) | question.extra)
@@ -137,11 +134,20 @@ UNIQUE = "unique-0000000000000000"
 DOORS = {
     "drop-in": Door("/v1/chat/completions", lambda question: chat(question) | {"stream": True}),
     "native": Door("/v1/runs", native),
-    "websocket": Door("/v1/ws", lambda question: {"type": "start", "ref": UNIQUE} | chat(question)),
+    "websocket": Door(
+        "/v1/ws",
+        lambda question: {"type": "start", "ref": UNIQUE} | chat(question),
+        is_websocket=True,
+    ),
     "non-streamed": Door("/v1/chat/completions", chat),
     "chat": Door("/chat", lambda question: {"message": question.script.prompt}),
     "messages": Door("/v1/messages", messages, {"anthropic-version": "2023-06-01"}),
     "responses": Door("/v1/responses", responses),
+    "responses-websocket": Door(
+        "/v1/responses",
+        lambda question: {"type": "response.create", "stream_id": UNIQUE} | responses(question),
+        is_websocket=True,
+    ),
     "ag-ui": Door("/v1/ag-ui", ag_ui),
     "ai-sdk": Door("/v1/ai-sdk", ai_sdk),
 }

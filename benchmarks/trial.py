@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from benchmarks.clients import Client, http_client, websocket_client
-from benchmarks.doors import ModelCall
+from benchmarks.doors import DOORS, ModelCall
 from benchmarks.mock.script import Script
 from benchmarks.processes import Server
 from benchmarks.replies import Reply
@@ -33,8 +33,10 @@ class Trial:
         return self.target.request(question, self.rig, self.server.port)
 
     def connect(self) -> AbstractAsyncContextManager[Client]:
-        kind = websocket_client if self.target.door == "websocket" else http_client
-        return kind(self.server.port)
+        door, port = DOORS.get(self.target.door), self.server.port
+        return (
+            websocket_client(port, door.path) if door and door.is_websocket else http_client(port)
+        )
 
     async def send(
         self, requests: list[bytes], clients: int = 1, seconds: float = 600

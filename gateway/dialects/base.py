@@ -106,6 +106,13 @@ class Reader(ABC):
             raise UpstreamError(f"It sent an event that cannot be read: {error}") from None
 
 
+class Counter(Struct, frozen=True):
+    """Where an upstream counts a request's tokens, and the fields that it takes there."""
+
+    path: str
+    fields: Sequence[str]
+
+
 class Dialect(Struct, frozen=True, kw_only=True):
     """How to ask an upstream. `tool` turns a function's name, description and parameters into its
     declaration. Call ids that do not match `legal_id` are replaced; `foreign_id` holds for those
@@ -119,6 +126,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     request: Callable[[ModelCall], Json]
     reader: Callable[[Assembler, Prompt | None], Reader]
     options: frozenset[str] | None = None
+    counter: Counter | None = None
     legal_id: re.Pattern[str] | None = PLAIN_ID
     foreign_id: re.Pattern[str] = PLAIN_ID
 

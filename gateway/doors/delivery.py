@@ -52,34 +52,6 @@ def _dropped_header(subscription: Subscription) -> dict[str, str]:
     return {"x-gateway-dropped": ", ".join(names)} if (names := subscription.dropped) else {}
 
 
-class WhileConnected:
-    """Ends its block quietly when the client leaves, which no write would ever reveal."""
-
-    __slots__ = ("_listener", "_receive", "deadline")
-
-    def __init__(self, receive: Receive) -> None:
-        self._receive = receive
-        self.deadline = asyncio.timeout(None)
-
-    async def __aenter__(self) -> asyncio.Timeout:
-        self._listener = asyncio.create_task(self._listen())
-        return await self.deadline.__aenter__()
-
-    async def __aexit__(self, *error: Any) -> bool:
-        self._listener.cancel()
-        del self._listener  # its frame has `self`
-        try:
-            await self.deadline.__aexit__(*error)
-        except TimeoutError:
-            return True
-        return False
-
-    async def _listen(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        expire(self.deadline)
-
-
 async def while_connected(receive: Receive, work: Coroutine[Any, Any, T]) -> T | None:
     """Cancels `work` when the client leaves, which no write would ever reveal.
 

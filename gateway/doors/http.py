@@ -13,7 +13,7 @@ from gateway.dialects.base import Door, Writer
 from gateway.dialects.chat.door import ChatRequest
 from gateway.dialects.drop_in import GatewayFields
 from gateway.doors.auth import Gate, TokenRequest
-from gateway.doors.delivery import RunResult, RunStream, WhileConnected, json_response
+from gateway.doors.delivery import RunResult, RunStream, json_response, while_connected
 from gateway.doors.endpoint import JSON, SSE, Operation, Visit, sender_of
 from gateway.errors import BadRequest, NotFound
 from gateway.events import PublicEvent
@@ -22,7 +22,6 @@ from gateway.runs.manager import Runs, RunState
 from gateway.runs.rights import check_model
 from gateway.runs.services import Services
 from gateway.store import quotas
-from gateway.store import responses as stored_responses
 from gateway.store.plan import new_run_id
 from gateway.streaming.jsontext import checked
 from gateway.upstream import relay
@@ -76,8 +75,7 @@ class HttpDoors:
         request, output = door.parse(body, headers)
         subscription = await self._runs.start(request, sender)
         if request.keep:
-            writer, account = self._services.writer, visit.caller.account
-            output.on_whole = partial(stored_responses.complete, writer, account, subscription.run)
+            output.on_whole = partial(self._runs.complete, visit.caller, subscription.run)
         if isinstance(output, Writer):
             return RunStream(subscription, output, door.error, self._settings.runs)
         return RunResult(subscription, output, door.error)
@@ -146,8 +144,8 @@ class HttpDoors:
         if limited := quotas.is_limited(caller):
             await quotas.admit(services.store, caller, id, services.node)
         try:
-            async with WhileConnected(visit.request.receive):
-                answer = await relay.embeddings(services.router, self._settings, body, key)
+            asking = relay.embeddings(services.router, self._settings, body, key)
+            answer = await while_connected(visit.request.receive, asking) or b""
         finally:
             if limited:
                 services.writer.post(quotas.release(caller, id, relay.tokens_used(answer)))

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.doors import openapi
 from gateway.doors.auth import Gate
+from gateway.doors.counting import CountingDoors
 from gateway.doors.delivery import json_response
 from gateway.doors.endpoint import Endpoint, Operation, Visit, operations
 from gateway.doors.front_ends import FrontEndDoors
@@ -16,6 +17,7 @@ from gateway.doors.http import HttpDoors
 from gateway.doors.native_socket import NativeSocket
 from gateway.doors.playground import serve_file
 from gateway.doors.records import RecordDoors
+from gateway.doors.responses_socket import ResponsesSocket
 from gateway.doors.stored_responses import StoredResponseDoors
 from gateway.doors.uploads import Uploads
 from gateway.doors.websocket import SocketDoor, Sockets
@@ -26,7 +28,7 @@ from gateway.runs.manager import Runs
 from gateway.runs.services import Services
 
 _HINT = "The base URL ends in /v1 for OpenAI's SDKs, and has no /v1 for any other client."
-_GROUPS = (HttpDoors, FrontEndDoors, RecordDoors, StoredResponseDoors)
+_GROUPS = (HttpDoors, CountingDoors, FrontEndDoors, RecordDoors, StoredResponseDoors)
 """The classes whose methods are routes. The first route that matches is taken."""
 
 
@@ -40,7 +42,10 @@ class Doors:
         self.uploads = Uploads(settings.limits)
         sockets = Sockets(services, runs, gate)
         monitor.metrics.gauges["open_websockets"] = lambda: sockets.open
-        self.routes: list[BaseRoute] = [WebSocketRoute("/v1/ws", SocketDoor(sockets, NativeSocket))]
+        self.routes: list[BaseRoute] = [
+            WebSocketRoute("/v1/ws", SocketDoor(sockets, NativeSocket)),
+            WebSocketRoute("/v1/responses", SocketDoor(sockets, ResponsesSocket)),
+        ]
         for group in [*(group(services, runs, gate) for group in _GROUPS), self]:
             for operation in operations(type(group)):
                 method, path = operation.route.split()

@@ -11,13 +11,14 @@ from gateway.callers import Caller
 from gateway.commands import Resolution, RunRequest, Sender
 from gateway.errors import BadRequest, GatewayError, NotFound, StoreError
 from gateway.events import Done, ToolRequest
+from gateway.messages import Json
 from gateway.runs.follower import Follower, Poller
 from gateway.runs.node import TICK, Node
 from gateway.runs.services import Services
 from gateway.runs.starter import Starter
 from gateway.runs.steering import steer
 from gateway.runs.subscription import Subscription
-from gateway.store import run_changes, run_lists, run_record
+from gateway.store import responses, run_changes, run_lists, run_record
 from gateway.store.base import Set
 from gateway.store.event_log import all_events
 from gateway.store.plan import Plan
@@ -42,6 +43,7 @@ class Runs:
         self._store = services.store
         self.node = Node(services)
         self._starter = Starter(services, self.node)
+        self.plan = self._starter.plan
         self._poller = Poller(services.store, self.node)
 
     async def start(self, request: RunRequest, sender: Sender) -> Subscription:
@@ -54,6 +56,10 @@ class Runs:
         run.journal.publish()
         self.node.begin(run)
         return subscription
+
+    def complete(self, caller: Caller, id: str, body: Json) -> None:
+        """Adds to a stored response the body that its client got."""
+        responses.complete(self._services.writer, caller.account, id, body)
 
     async def subscribe(self, caller: Caller, id: str, after: int) -> Subscription | None:
         """`None` if the run has ended and nothing comes after `after`."""

@@ -2,10 +2,12 @@
 
 from msgspec.structs import replace
 
+from gateway.callers import Caller
 from gateway.commands import RunRequest, Sender
 from gateway.dialects.responses.settings import configured
 from gateway.errors import BadRequest, GatewayError, StoreError
 from gateway.events import Start
+from gateway.messages import Message
 from gateway.runs import remembered, retries, rights
 from gateway.runs.node import Node
 from gateway.runs.offer import offer
@@ -28,39 +30,48 @@ class Starter:
 
     async def prepare(self, request: RunRequest, sender: Sender) -> Run | str:
         """A run that is ready to begin, or the id of the one with the same idempotency key."""
-        services, caller = self._services, sender.caller
-        model = request.prompt.model or services.settings.model
-        rights.check_model(caller, model)
-        rights.check_prompt(caller, request.prompt)
-        asked = request
-        request, tools = offer(services, asked, caller, model)
-        self._check(request, tools)
         key = None
         if sender.idempotency_key:
-            key = run_changes.idempotency_key(caller.account, sender.idempotency_key)
+            self._permitted(request, sender.caller)
+            key = run_changes.idempotency_key(sender.caller.account, sender.idempotency_key)
             if earlier := await self._earlier_run(key, sender):
                 return earlier
-
-        plan = Plan(
-            id=new_run_id(),
-            caller=caller,
-            door=sender.door,
-            model=model,
-            request=request,
-            history=request.prompt.messages,
-            idempotency=key,
-        )
-        plan = await self._with_history(plan, tools)
-        if request.previous:  # whose items may have declared tools
-            asked = replace(asked, prompt=configured(asked.prompt, plan.history))
-            request, tools = offer(services, asked, caller, model)
-            plan = replace(plan, request=request)
+        plan, tools = await self.plan(request, sender, key)
         try:
             return await self._open(plan, sender, tools)
         except GatewayError:  # a twin may have taken the conversation, the quota or the key
             if key and (earlier := await self._earlier_run(key, sender)):
                 return earlier
             raise
+
+    async def plan(
+        self, asked: RunRequest, sender: Sender, key: str | None = None
+    ) -> tuple[Plan, Toolset]:
+        """What a run would be given. Nothing is written, and no quota is used."""
+        model, request, tools = self._permitted(asked, sender.caller)
+        plan = Plan(
+            id=new_run_id(),
+            caller=sender.caller,
+            door=sender.door,
+            model=model,
+            request=request,
+            history=request.prompt.messages,
+            idempotency=key,
+        )
+        plan = await self._with_history(plan, tools, sender.earlier)
+        if request.previous or sender.earlier:  # whose items may have declared tools
+            asked = replace(asked, prompt=configured(asked.prompt, plan.history))
+            request, tools = offer(self._services, asked, sender.caller, model)
+            plan = replace(plan, request=request)
+        return plan, tools
+
+    def _permitted(self, request: RunRequest, caller: Caller) -> tuple[str, RunRequest, Toolset]:
+        model = request.prompt.model or self._services.settings.model
+        rights.check_model(caller, model)
+        rights.check_prompt(caller, request.prompt)
+        request, tools = offer(self._services, request, caller, model)
+        self._check(request, tools)
+        return model, request, tools
 
     def _check(self, request: RunRequest, tools: Toolset) -> None:
         prompt, most = request.prompt, self._services.settings.max_rounds
@@ -76,7 +87,7 @@ class Starter:
     async def _earlier_run(self, key: str, sender: Sender) -> str | None:
         return await run_changes.started_with(self._store, key, sender.fingerprint)
 
-    async def _with_history(self, plan: Plan, tools: Toolset) -> Plan:
+    async def _with_history(self, plan: Plan, tools: Toolset, earlier: list[Message]) -> Plan:
         store, request = self._store, plan.request
         if request.conversation:
             stored = StoredConversation(plan.caller.account, request.conversation)
@@ -92,6 +103,8 @@ class Starter:
                 # Without the results, the model might call a tool a second time.
                 if tools or any(message.run for message in plan.history):
                     raise
+        if earlier:
+            plan = replace(plan, history=history.in_call_order(earlier + plan.history))
         if request.keep:
             plan = replace(plan, input=plan.history)
         if request.previous:

@@ -4,8 +4,13 @@ from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.anthropic.door import parse
 from gateway.dialects.anthropic.reader import MessageReader
 from gateway.dialects.anthropic.request import OPTIONS, headers, request, tool
-from gateway.dialects.base import Dialect, Door
+from gateway.dialects.base import Counter, Dialect, Door
 from gateway.dialects.failures import anthropic_error
+
+_COUNTED = (
+    *("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config"),
+    *("context_management", "mcp_servers"),
+)
 
 DIALECT = Dialect(
     name=NAME,
@@ -15,5 +20,6 @@ DIALECT = Dialect(
     request=request,
     reader=MessageReader,
     options=OPTIONS,
+    counter=Counter("/messages/count_tokens", _COUNTED),
 )
 DOOR = Door(name=NAME, parse=parse, error=anthropic_error)

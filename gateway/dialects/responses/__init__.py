@@ -1,11 +1,13 @@
 """OpenAI Responses, as an upstream and as a door."""
 
-from gateway.dialects.base import Dialect, Door, bearer
+from gateway.dialects.base import Counter, Dialect, Door, bearer
 from gateway.dialects.failures import openai_error
 from gateway.dialects.responses.door import parse
 from gateway.dialects.responses.items import NAME
 from gateway.dialects.responses.reader import ResponseReader
 from gateway.dialects.responses.request import OPTIONS, request, tool
+
+_COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "reasoning", "text")
 
 DIALECT = Dialect(
     name=NAME,
@@ -15,5 +17,6 @@ DIALECT = Dialect(
     request=request,
     reader=ResponseReader,
     options=OPTIONS,
+    counter=Counter("/responses/input_tokens", _COUNTED),
 )
 DOOR = Door(name=NAME, parse=parse, error=openai_error)

@@ -84,6 +84,7 @@ class ResponseWriter(BlockWriter):
         self._hiding: str | None = None
         """The run, once it has done something that its client does not see."""
         self._cut_details: object = None
+        self.was_steered = False
 
     def send(self, event: Json) -> None:
         self._sequence += 1
@@ -252,10 +253,13 @@ class ResponseWriter(BlockWriter):
         else:
             if done.refusal and not self._has_refused:
                 self._say(REFUSAL, done.refusal)
-            status = response["status"] = "completed" if done.reason == "stop" else "incomplete"
+            is_whole = done.reason == "stop" and not self.was_steered
+            status = response["status"] = "completed" if is_whole else "incomplete"
             self._close_forwarded(status)
             self._close_item("", status=status)
-            if done.reason != "stop":
+            if self.was_steered:
+                response["incomplete_details"] = {"reason": "steered"}
+            elif not is_whole:
                 reason = (
                     "content_filter" if done.reason == "content_filter" else "max_output_tokens"
                 )
