@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks.results import Results
 from benchmarks.suites import lists, wide
+from benchmarks.suites.doors import pairings
 from benchmarks.suites.scale import STREAMS
 from benchmarks.suites.store import STORES
 
@@ -12,6 +13,8 @@ TOOL_RUNNERS = ("litellm", "pydantic-ai", "ai-sdk")
 RIVALS = (*TOOL_RUNNERS, "portkey")
 BOTH = ("drop-in", "native")
 ABOUT_THE_SAME = 1.5
+AT_HOME = ("chat/chat", "messages/anthropic", "responses/responses")
+ACROSS = ("native", *(target.name for target in pairings() if target.name not in AT_HOME))
 RATIOS = [
     # workload, figure, targets, the most that they may cost of the best of these others
     ("paced", "µs/token", BOTH, 1 / 2, RIVALS),
@@ -28,6 +31,8 @@ RATIOS = [
     ("request", "µs/request", BOTH, 1 / 3, ["ai-sdk"]),
     ("request", "µs/request", BOTH, 1.5, ["tensorzero"]),
     ("mounted-paced", "µs/token", ["mounted"], 1.4, ["serve"]),
+    ("agent", "µs/request", AT_HOME, 1 / 3, ["portkey"]),
+    ("agent", "µs/request", ACROSS, 2 / 3, ["portkey"]),
     ("pairing-paced", "µs/token", None, 1.3, ["chat/chat"]),
     ("store-paced", "µs/token", ["sqlite"], 1.15, ["none"]),
     *(("index-request", "µs/request", [s], 1.1, [f"{s}-unindexed"]) for s in STORES),

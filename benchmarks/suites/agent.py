@@ -40,21 +40,26 @@ def tool_round(number: int) -> list[Json]:
     ]
 
 
-def question(rounds: int = ROUNDS) -> ModelCall:
+def question(door: str) -> ModelCall:
     opening = [
         {"role": "system", "content": "You are a careful coding agent in a large project. " * 200},
         {"role": "user", "content": "Find out why the totals are wrong."},
     ]
-    history = opening + [message for number in range(rounds) for message in tool_round(number)]
-    return ModelCall(SCRIPT, history, tools=[tool(number) for number in range(TOOLS)])
+    history = opening + [message for number in range(ROUNDS) for message in tool_round(number)]
+    tools = [tool(number) for number in range(TOOLS)]
+    return ModelCall(
+        SCRIPT, history, tools=tools, extra={"store": False} if door == "responses" else {}
+    )
 
 
 async def warm_up(trial: Trial) -> None:
-    await trial.send([trial.request(question())] * trial.size(600, 2), clients=4, seconds=3)
+    await trial.send(
+        [trial.request(question(trial.target.door))] * trial.size(600, 2), clients=4, seconds=3
+    )
 
 
 async def agent(trial: Trial) -> Figures:
-    request = trial.request(question())
+    request = trial.request(question(trial.target.door))
     replies, cpu = await trial.metered(trial.send([request] * trial.size(400, 4), 4, seconds=2))
     sent = min(reply.request_size(SCRIPT) for reply in replies)
     if sent < 0.9 * len(request):

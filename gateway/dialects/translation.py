@@ -14,6 +14,8 @@ from gateway.streaming.history import inexpressible
 from gateway.streaming.jsontext import checked
 
 T = TypeVar("T")
+Piece = str | Json
+"""Text, or any other part of a message in the common shape."""
 
 _PORTABLE = re.compile(r"[a-zA-Z0-9_-]{0,64}")
 
@@ -176,6 +178,10 @@ def _as_text(part: Part) -> Part | None:
     return None if text is None else Part("text", text, cache_control=part.cache_control)
 
 
+def lacking(place: str, *fields: str) -> BadRequest:
+    return BadRequest(f"`{place}` needs {', '.join(f'`{name}`' for name in fields)}.", place)
+
+
 def portable_name(name: str) -> str:
     """A tool's name in a form that every provider takes."""
     if _PORTABLE.fullmatch(name):
@@ -197,12 +203,14 @@ def opaque_part(original: Json) -> Json:
     return {"type": "opaque", "opaque": original}
 
 
-def common_message(role: str, parts: list[Json], **fields: Any) -> tuple[Json, str | None]:
+def common_message(role: str, parts: list[Piece], calls: list[Json]) -> tuple[Json, str | None]:
     """The message in the common shape, and the name of a part of it that cannot cross."""
-    opaque = next((part["opaque"]["type"][:100] for part in parts if "opaque" in part), None)
-    content: object = parts
-    if all(part["type"] == "text" for part in parts):  # not every server takes a list
-        content = ("" if role == "assistant" else "\n\n").join(part["text"] for part in parts)
-    if calls := fields.pop("tool_calls", None):
-        content, fields["tool_calls"] = content or None, calls
-    return {"role": role, "content": content} | fields, opaque
+    content: object
+    try:  # not every server takes a list
+        content, opaque = ("" if role == "assistant" else "\n\n").join(parts), None  # type: ignore[arg-type]
+    except TypeError:
+        content = listed = [text_part(part) if isinstance(part, str) else part for part in parts]
+        opaque = next((part["opaque"]["type"][:100] for part in listed if "opaque" in part), None)
+    if calls:
+        return {"role": role, "content": content or None, "tool_calls": calls}, opaque
+    return {"role": role, "content": content}, opaque

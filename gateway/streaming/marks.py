@@ -30,9 +30,10 @@ def split(id: str) -> tuple[str, str | None]:
 def unmarked(message: Message) -> Message:
     """With the provider's own call ids. An answer gets the `run` that they named."""
     chat = message.chat
-    if not (calls := chat.get("tool_calls")) and "tool_call_id" not in chat:
+    calls = chat.get("tool_calls")
+    ids = [call["id"] for call in calls] if calls else [chat.get("tool_call_id") or ""]
+    if "_gw" not in "".join(ids):
         return message
-    ids = [call["id"] for call in calls] if calls else [str(chat["tool_call_id"])]
     marked = {id: parts for id in ids if (parts := split(id))[1]}
     if not marked:
         return message

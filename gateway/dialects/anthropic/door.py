@@ -10,7 +10,7 @@ from gateway.commands import RunRequest
 from gateway.config.headers import fits_header
 from gateway.dialects import hints
 from gateway.dialects.anthropic.blocks import NAME
-from gateway.dialects.anthropic.history import instructions_of, messages_of
+from gateway.dialects.anthropic.history import Turn, instructions_of, messages_of
 from gateway.dialects.anthropic.writer import MessageWriter
 from gateway.dialects.base import Collector, Writer
 from gateway.dialects.block_writer import BlockCollector
@@ -71,7 +71,7 @@ class _Metadata(Struct, gc=False):
 class _Request(Struct, gc=False):
     """The fields that can cross to another dialect."""
 
-    messages: Annotated[list[Json], Meta(min_length=1)]
+    messages: Annotated[list[Turn], Meta(min_length=1)]
     model: Annotated[str, Meta(max_length=256)] | None = None
     system: str | list[Json] | None = None
     stream: bool | None = None
@@ -99,11 +99,7 @@ def parse(body: Json, headers: Mapping[str, str]) -> tuple[RunRequest, Writer | 
 def _prompt_of(fields: _Request, beta: str | None, body: Json) -> Prompt:
     if beta and not fits_header(beta := beta.strip()):
         raise BadRequest("The `anthropic-beta` header must be plain ASCII.", "anthropic-beta")
-    messages = [
-        message
-        for position, entry in enumerate(fields.messages)
-        for message in messages_of(f"messages[{position}]", entry)
-    ]
+    messages = messages_of(body["messages"], fields.messages)
     tools = fields.tools or []
     functions = [_function(tool) for tool in tools if tool.type in (None, "custom")]
     others = [tool for tool in body.get("tools") or () if tool.get("type") not in (None, "custom")]

@@ -8,21 +8,35 @@ from msgspec.json import encode
 from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.documents import titled
 from gateway.dialects.translation import (
+    Piece,
     Typed,
     checked_at,
     common_message,
+    lacking,
     opaque_part,
     portable_name,
-    text_part,
 )
 from gateway.errors import BadRequest
 from gateway.messages import Json, Message
 from gateway.streaming.history import function_call
 
 
-class _Turn(Struct, gc=False):
+class _Block(Struct, gc=False):
+    """The fields of the kinds that a long history is made of, so that one pass checks them all."""
+
+    type: str
+    text: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    tool_use_id: str | None = None
+    content: Any = None
+    is_error: bool | None = None
+
+
+class Turn(Struct, gc=False):
     role: Literal["user", "assistant", "system"]
-    content: str | list[Json]
+    content: str | list[_Block]
 
 
 class _Text(Struct, gc=False):
@@ -55,96 +69,108 @@ class _Reference(Struct, gc=False):
     tool_name: str
 
 
-class _Use(Struct, gc=False):
-    id: str
-    name: str
-    input: Json
-
-
-class _Result(Struct, gc=False):
-    tool_use_id: str
-    content: str | list[Json] | None = None
-    is_error: bool | None = None
-
-
 _BILLING = "x-anthropic-billing-header:"
 """A system block for the provider, not the model. It varies, which would spoil another's cache."""
-
-_ROLE_OF = {"tool_use": "assistant", "tool_result": "user"}
 
 
 def instructions_of(system: str | list[Json] | None) -> list[Message]:
     if not system:
         return []
     parts = _parts("system", system)
-    if any(part["type"] != "text" for part in parts):
+    texts = [part for part in parts if isinstance(part, str)]
+    if len(texts) != len(parts):
         raise BadRequest("`system` can hold only text blocks.", "system")
-    parts = [
-        part for part in parts if not part["text"].startswith(_BILLING) or "\n" in part["text"]
+    read = "\n\n".join(text for text in texts if not text.startswith(_BILLING) or "\n" in text)
+    return [
+        Message({"role": "system", "content": read}, NAME, [{"role": "system", "content": system}])
     ]
-    return [_message("system", parts, {"role": "system", "content": system})]
 
 
-def messages_of(place: str, entry: Json) -> list[Message]:
-    """Each tool result becomes a message of its own, before the rest of what the user said."""
-    turn = checked_at(place, entry, _Turn)
-    if isinstance(turn.content, str):
-        return [_message(turn.role, [text_part(turn.content)], entry)]
-    results, calls, parts, rest = [], [], [], []
-    for position, block in enumerate(turn.content):
-        at = f"{place}.content[{position}]"
-        kind = checked_at(at, block, Typed).type
-        if _ROLE_OF.get(kind, turn.role) != turn.role:
-            raise BadRequest(f"`{at}`: only the {_ROLE_OF[kind]} can send a {kind} block.", at)
-        if kind == "tool_result":
-            results.append(_result(at, block, entry | {"content": [block]}))
+def messages_of(entries: list[Json], turns: list[Turn]) -> list[Message]:
+    """`turns` are the entries, checked. Each tool result becomes a message of its own, before the
+    rest of what the user said.
+    """
+    messages = []
+    for number, turn in enumerate(turns):
+        entry, role, blocks = entries[number], turn.role, turn.content
+        if isinstance(blocks, str):
+            messages.append(Message({"role": role, "content": blocks}, NAME, [entry]))
             continue
-        rest.append(block)
-        if kind == "tool_use":
-            use = checked_at(at, block, _Use)
-            calls.append(function_call(use.id, portable_name(use.name), encode(use.input).decode()))
-        elif kind not in ("thinking", "redacted_thinking"):
-            parts += _block_parts(at, block)
-    if results and not rest:
-        return results
-    return [*results, _message(turn.role, parts, entry | {"content": rest}, tool_calls=calls)]
+        given = entry["content"]
+        parts: list[Piece] = []
+        calls, rest = [], []
+        for position, block in enumerate(blocks):
+            kind = block.type
+            if kind == "tool_result":
+                own = entry | {"content": [given[position]]} if len(blocks) > 1 else entry
+                messages.append(_result(block, role, own, number, position))
+                continue
+            rest.append(given[position])
+            if kind == "text" and block.text is not None:
+                parts.append(block.text)
+            elif kind == "tool_use":
+                calls.append(_call(block, role, number, position))
+            elif kind not in ("thinking", "redacted_thinking"):
+                parts += _block_parts(_place(number, position), given[position])
+        if rest or not blocks:
+            chat, opaque = common_message(role, parts, calls)
+            own = entry if len(rest) == len(blocks) else entry | {"content": rest}
+            messages.append(Message(chat, NAME, [own], "", opaque))
+    return messages
 
 
-def _message(
-    role: str, parts: list[Json], native: Json, is_error: bool = False, **fields: Any
-) -> Message:
-    chat, opaque = common_message(role, parts, **fields)
-    return Message(chat, NAME, [native], opaque=opaque, is_error=is_error)
+def _place(number: int, position: int) -> str:
+    return f"messages[{number}].content[{position}]"
 
 
-def _result(place: str, block: Json, native: Json) -> Message:
-    result = checked_at(place, block, _Result)
-    parts = _parts(f"{place}.content", result.content or "")
-    if result.is_error:  # the other dialects have no such flag
-        said = parts.pop(0)["text"] if parts[0]["type"] == "text" else ""
-        parts.insert(0, text_part(said if said.startswith("Error") else f"Error: {said}"))
-    return _message("tool", parts, native, bool(result.is_error), tool_call_id=result.tool_use_id)
+def _call(block: _Block, role: str, number: int, position: int) -> Json:
+    if role != "assistant":
+        raise _misplaced(_place(number, position), "assistant", block)
+    if block.id is None or block.name is None or type(block.input) is not dict:
+        raise lacking(_place(number, position), "id", "name", "input")
+    return function_call(block.id, portable_name(block.name), encode(block.input).decode())
 
 
-def _parts(place: str, content: str | list[Json]) -> list[Json]:
+def _result(block: _Block, role: str, native: Json, number: int, position: int) -> Message:
+    if role != "user":
+        raise _misplaced(_place(number, position), "user", block)
+    if block.tool_use_id is None:
+        raise lacking(_place(number, position), "tool_use_id")
+    parts = [content := block.content or ""]
+    if type(content) is not str:
+        place = f"{_place(number, position)}.content"
+        parts = _parts(place, checked_at(place, content, list[Json]))
+    if block.is_error:  # the other dialects have no such flag
+        said = parts.pop(0) if isinstance(parts[0], str) else ""
+        parts.insert(0, said if said.startswith("Error") else f"Error: {said}")
+    chat, opaque = common_message("tool", parts, [])
+    chat["tool_call_id"] = block.tool_use_id
+    return Message(chat, NAME, [native], "", opaque, bool(block.is_error))
+
+
+def _misplaced(place: str, role: str, block: _Block) -> BadRequest:
+    return BadRequest(f"`{place}`: only the {role} can send a {block.type} block.", place)
+
+
+def _parts(place: str, content: str | list[Json]) -> list[Piece]:
     if isinstance(content, str):
-        return [text_part(content)]
+        return [content]
     blocks = enumerate(content)
     return [part for at, block in blocks for part in _block_parts(f"{place}[{at}]", block)]
 
 
-def _block_parts(place: str, block: Json) -> list[Json]:
-    parts: list[Json] = []
+def _block_parts(place: str, block: Json) -> list[Piece]:
+    parts: list[Piece] = []
     match checked_at(place, block, Typed).type:
         case "text":
-            parts = [text_part(checked_at(place, block, _Text).text)]
+            parts = [checked_at(place, block, _Text).text]
         case "tool_reference":  # elsewhere, a deferred tool is on offer from the start
             name = portable_name(checked_at(place, block, _Reference).tool_name)
-            parts = [text_part(f"The tool {name} is loaded, and can be called.")]
+            parts = [f"The tool {name} is loaded, and can be called."]
         case "search_result":
             found = checked_at(place, block, _Found)
             if found.content and not (found.citations or {}).get("enabled"):
-                heading = text_part(titled(found.title, found.source))
+                heading = titled(found.title, found.source)
                 parts = [heading, *_parts(f"{place}.content", found.content)]
         case "image":
             source = checked_at(place, block, _Media).source
@@ -155,12 +181,12 @@ def _block_parts(place: str, block: Json) -> list[Json]:
     return parts or [opaque_part(block)]
 
 
-def _document(place: str, media: _Media) -> list[Json]:
+def _document(place: str, media: _Media) -> list[Piece]:
     source = media.source
     if (media.citations or {}).get("enabled"):
         return []
     if source.type == "text":
-        return [text_part(titled(media.title, media.context, source.data))]
+        return [titled(media.title, media.context, source.data)]
     if source.type == "content":
         heading, parts = titled(media.title, media.context), _parts(place, source.content)
     elif url := _data_url(source):
@@ -168,7 +194,7 @@ def _document(place: str, media: _Media) -> list[Json]:
         heading, parts = titled(media.context), [{"type": "file", "file": file}]
     else:
         return []
-    return [text_part(heading), *parts] if heading else parts
+    return [heading, *parts] if heading else parts
 
 
 def _data_url(source: _Source) -> str | None:

@@ -1,6 +1,6 @@
 """A Responses request's `input` in the common shape."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -8,51 +8,33 @@ from gateway.dialects import documents
 from gateway.dialects.responses import tools
 from gateway.dialects.responses.items import NAME, is_own_id, origin
 from gateway.dialects.translation import (
+    Piece,
     Typed,
     checked_at,
     common_message,
+    lacking,
     opaque_part,
-    text_part,
 )
 from gateway.messages import Json, Message, present
 from gateway.streaming.history import function_call
 
 
-class _Head(Struct, gc=False):
+class Item(Struct, gc=False):
+    """The fields of the kinds that a long history is made of, so that one pass checks them all."""
+
     type: str | None = None
     id: str | None = None
     role: Literal["user", "assistant", "system", "developer"] | None = None
     call_id: str | None = None
-
-
-class _Said(Struct, gc=False):
-    role: str
-    content: str | list[Json]
-
-
-class _Call(Struct, gc=False):
-    call_id: str
-    name: str
-    arguments: str
-
-
-class _CustomCall(Struct, gc=False):
-    call_id: str
-    name: str
-    input: str
+    name: str | None = None
+    content: Any = None
+    arguments: Any = None
+    input: Any = None
+    output: Any = None
 
 
 class _Found(Struct, gc=False):
     tools: list[tools.Tool]
-
-
-class _Output(Struct, gc=False):
-    call_id: str
-    output: str | list[Json]
-
-
-class _Text(Struct, gc=False):
-    text: str
 
 
 class _Refusal(Struct, gc=False):
@@ -67,110 +49,131 @@ class _Media(Struct, gc=False):
     filename: str | None = None
 
 
-class _Entry(NamedTuple):
-    """One item, read."""
+class _Row(Struct, gc=False):
+    """The items that make one message."""
 
     role: str
-    item: Json
-    parts: list[Json]
-    call: Json | None = None
+    run: str | None
+    parts: list[Piece]
+    calls: list[Json]
+    native: list[Json]
+    call_id: str | None
 
 
 _MODELS_OWN = ("_call", "item_reference", "compaction", "mcp_list_tools", "mcp_approval_request")
 
 
-def messages_of(items: list[Json]) -> list[Message]:
+def messages_of(items: list[Json], checked: list[Item]) -> list[Message]:
     """The model's items that stand in a row make one message, unless two runs gave them."""
-    rows: list[list[_Entry]] = []
-    runs: list[str | None] = []
-    for position, given in enumerate(items):
-        item, run = origin(given)
-        entry = _entry(f"input[{position}]", item)
-        goes_on = rows and entry.role == rows[-1][0].role == "assistant"
-        if goes_on and not (run and runs[-1] and run != runs[-1]):
-            rows[-1].append(entry)
-            runs[-1] = runs[-1] or run
+    rows: list[_Row] = []
+    answer: _Row | None = None
+    for position, fields in enumerate(checked):
+        item, run, is_ours = items[position], None, fields.id and "_gw" in fields.id
+        if is_ours:
+            item, run = origin(item)
+        role, parts, calls = _read(position, fields, item)
+        native = _as_upstreams_know(item) if is_ours else [item]
+        if role != "assistant":
+            rows.append(_Row(role, None, parts, calls, native, fields.call_id))
+            answer = None
+        elif not answer or (run and answer.run and run != answer.run):
+            rows.append(answer := _Row(role, run, parts, calls, native, None))
         else:
-            rows.append([entry])
-            runs.append(run if entry.role == "assistant" else None)
-    return [_message(row, run) for row, run in zip(rows, runs, strict=True)]
+            answer.parts += parts
+            answer.calls += calls
+            answer.native += native
+            answer.run = answer.run or run
+    return [_message(row) for row in rows]
 
 
-def _message(entries: list[_Entry], run: str | None) -> Message:
-    role, first = entries[0].role, entries[0].item
-    parts = [part for entry in entries for part in entry.parts]
-    fields: Json = {"tool_calls": [entry.call for entry in entries if entry.call]}
+def _as_upstreams_know(item: Json) -> list[Json]:
+    if not is_own_id(item["id"]) or item.get("type") == "item_reference":
+        return [item]
+    if item.get("type") == "reasoning":
+        return []
+    return [{name: value for name, value in item.items() if name != "id"}]
+
+
+def _message(row: _Row) -> Message:
+    role = "system" if row.role == "developer" else row.role
+    chat, opaque = common_message(role, row.parts, row.calls)
     if role == "tool":
-        fields["tool_call_id"] = first["call_id"]
-    chat, opaque = common_message("system" if role == "developer" else role, parts, **fields)
-    native = []
-    for item in (entry.item for entry in entries):
-        if not is_own_id(item.get("id")) or item.get("type") == "item_reference":
-            native.append(item)
-        elif item.get("type") != "reasoning":
-            native.append({name: value for name, value in item.items() if name != "id"})
-    return Message(chat, NAME, native or None, opaque=opaque, run=run)
+        chat["tool_call_id"] = row.call_id
+    return Message(chat, NAME, row.native or None, "", opaque, False, row.run)
 
 
-def _entry(place: str, item: Json) -> _Entry:
-    head = checked_at(place, item, _Head)
-    kind = head.type or ("item_reference" if head.id and not head.role else "message")
+def _read(position: int, fields: Item, item: Json) -> tuple[str, list[Piece], list[Json]]:
+    """Whose an item is, what it says, and what it calls."""
+    id = fields.call_id
+    kind = fields.type or ("item_reference" if fields.id and not fields.role else "message")
     match kind:
         case "message":
-            said = checked_at(place, item, _Said)
-            return _Entry(said.role, item, _parts(f"{place}.content", said.content))
-        case "function_call" | "custom_tool_call":
-            checked_at(place, item, _Call if kind == "function_call" else _CustomCall)
-            return _call(item)
+            if not fields.role:
+                raise lacking(f"input[{position}]", "role", "content")
+            return fields.role, _parts(position, "content", fields.content), []
         case "function_call_output" | "custom_tool_call_output":
-            output = checked_at(place, item, _Output).output
-            return _Entry("tool", item, _parts(f"{place}.output", output))
+            if id is None:
+                raise lacking(f"input[{position}]", "call_id", "output")
+            return "tool", _parts(position, "output", fields.output), []
+        case "function_call" | "custom_tool_call":
+            field = "arguments" if kind == "function_call" else "input"
+            if id is None or fields.name is None or type(item.get(field)) is not str:
+                raise lacking(f"input[{position}]", "call_id", "name", field)
+            return (
+                "assistant",
+                [],
+                [function_call(id, tools.called(item), tools.arguments_of(item))],
+            )
         case "reasoning":
-            return _Entry("assistant", item, [])
-        case "tool_search_call" if head.call_id:
-            return _call(item)
-        case "tool_search_output" if head.call_id:
+            return "assistant", [], []
+        case "tool_search_call" if id:
+            return (
+                "assistant",
+                [],
+                [function_call(id, tools.called(item), tools.arguments_of(item))],
+            )
+        case "tool_search_output" if id:
             found = tools.Declared()
-            found.add(checked_at(place, item, _Found).tools)
-            told = f"Tools that can now be called: {', '.join(found.functions) or 'none'}."
-            return _Entry("tool", item, [text_part(told)])
+            found.add(checked_at(f"input[{position}]", item, _Found).tools)
+            names = ", ".join(found.functions) or "none"
+            return "tool", [f"Tools that can now be called: {names}."], []
         case (
             "additional_tools" | "configuration_update" | "tool_search_call" | "tool_search_output"
         ):
-            return _Entry("developer", item, [])  # elsewhere, these bear on the request's settings
-    parts = [opaque_part(item | {"type": kind})]
-    if kind.endswith("_output") and head.call_id:
-        return _Entry("tool", item, parts)
-    if head.call_id:
-        return _Entry("assistant", item, parts, {"id": head.call_id, "type": kind})
+            return "developer", [], []  # elsewhere, these bear on the request's settings
+    parts: list[Piece] = [opaque_part(item | {"type": kind})]
+    if id:
+        is_output = kind.endswith("_output")
+        return (
+            ("tool", parts, []) if is_output else ("assistant", parts, [{"id": id, "type": kind}])
+        )
     # What is not known to be the model's may well instruct it, which not every caller may do.
-    return _Entry("assistant" if kind.endswith(_MODELS_OWN) else "developer", item, parts)
+    return "assistant" if kind.endswith(_MODELS_OWN) else "developer", parts, []
 
 
-def _call(item: Json) -> _Entry:
-    call = function_call(item["call_id"], tools.called(item), tools.arguments_of(item))
-    return _Entry("assistant", item, [], call)
-
-
-def _parts(place: str, content: str | list[Json]) -> list[Json]:
+def _parts(position: int, field: str, content: object) -> list[Piece]:
     if isinstance(content, str):
-        return [text_part(content)]
-    return [_part(f"{place}[{position}]", part) for position, part in enumerate(content)]
+        return [content]
+    place = f"input[{position}].{field}"
+    parts = checked_at(place, content, list[Json])
+    return [_part(f"{place}[{number}]", part) for number, part in enumerate(parts)]
 
 
-def _part(place: str, part: Json) -> Json:
+def _part(place: str, part: Json) -> Piece:
+    if part.get("type") in ("input_text", "output_text", "text"):
+        if not isinstance(text := part.get("text"), str):
+            raise lacking(place, "text")
+        return text
     kind = checked_at(place, part, Typed).type
-    if kind in ("input_text", "output_text", "text"):
-        return text_part(checked_at(place, part, _Text).text)
     if kind == "refusal":
-        return text_part(checked_at(place, part, _Refusal).refusal)
+        return checked_at(place, part, _Refusal).refusal
     if kind in ("input_image", "input_file"):
         media = checked_at(place, part, _Media)
         if kind == "input_image" and media.image_url:
             image = present(url=media.image_url, detail=media.detail)
             return {"type": "image_url", "image_url": image}
         if (text := documents.text_in(media.file_data, media.filename)) is not None:
-            return text_part(text)
+            return text
         if kind == "input_file" and (media.file_data or media.file_id):
             file = present(
                 file_data=media.file_data, file_id=media.file_id, filename=media.filename

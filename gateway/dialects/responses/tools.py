@@ -33,17 +33,17 @@ class Tool(Struct, gc=False):
             raise ValueError(f"a {self.type} tool needs `name`")
 
 
-def function_name(namespace: str | None, name: str) -> str:
+def function_name(namespace: object, name: str) -> str:
     """`functions` is the namespace of whatever has no other."""
     if namespace and namespace != "functions":
-        name = f"{namespace.removesuffix('__')}__{name}"
+        name = f"{str(namespace).removesuffix('__')}__{name}"
     return portable_name(name)
 
 
 def called(item: Json) -> str:
     """The name of the function that stands for the tool of this call."""
     if item["type"] in ("function_call", "custom_tool_call"):
-        return function_name(str(item.get("namespace") or ""), str(item.get("name") or ""))
+        return function_name(item.get("namespace"), str(item.get("name") or ""))
     return str(item["type"]).removesuffix("_call")
 
 
@@ -51,7 +51,7 @@ def arguments_of(item: Json) -> str:
     """A whole call's input, as that function's arguments."""
     if item["type"] == "custom_tool_call":
         return free_text.arguments(str(item.get("input") or ""))
-    given = item.get("arguments", item.get("action", item.get("operation"))) or ""
+    given = item.get("arguments") or item.get("action") or item.get("operation") or ""
     return given if isinstance(given, str) else encode(given).decode()
 
 
