@@ -11,10 +11,12 @@ import httpx
 from msgspec.structs import replace
 from starlette.types import Receive, Scope, Send
 
+from gateway.config.agents import check_tools
 from gateway.config.load import load_settings
 from gateway.config.redaction import Redactor
 from gateway.config.settings import UpstreamSettings
 from gateway.doors.auth import Authenticator, Gate
+from gateway.doors.in_process import InProcess
 from gateway.doors.routing import Doors
 from gateway.doors.shutdown import GracefulExit
 from gateway.errors import ConfigError, StoreError
@@ -36,8 +38,8 @@ from gateway.tools.sources import build_sources
 from gateway.upstream.router import Router
 
 
-class Gateway:
-    """Run it with uvicorn, or mount it in another app.
+class Gateway(InProcess):
+    """Run it with uvicorn, mount it in another app, or call its `run`.
 
     `config` is the path of a `gateway.toml`. Any other keyword is one of its settings, and beats
     both that file and the environment; `tool_settings` is its `[tools]` table. `auth` gets each
@@ -93,10 +95,10 @@ class Gateway:
             observe=self.monitor.observe,
             hooks=Hooks(self._hooks, settings.tools.timeout, redact),
         )
-        self.runs = Runs(self.services)
+        self.manager = Runs(self.services)
         self.gate = Gate(settings, store, self._auth)
-        self.doors = Doors(self.services, self.runs, self.gate, self.monitor)
-        self._exit = GracefulExit(self.runs.node.drain, settings.runs.shutdown)
+        self.doors = Doors(self.services, self.manager, self.gate, self.monitor)
+        self._exit = GracefulExit(self.manager.node.drain, settings.runs.shutdown)
         self._fresh_in: int | None = os.getpid()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -108,19 +110,23 @@ class Gateway:
         await self.doors(scope, receive, send)
 
     async def start(self) -> None:
+        if self._started:
+            return
         async with self._starting, AsyncExitStack() as stack:
             if self._started:
                 return
             if self._fresh_in != os.getpid():  # used before, or inherited through a fork
                 in_memory = store_name(self.settings) == "memory"
                 self._assemble(self.services.store if in_memory else make_store(self.settings))
-            services, node, self._fresh_in = self.services, self.runs.node, None
+            services, node, self._fresh_in = self.services, self.manager.node, None
             await services.store.open(services.node)
             stack.push_async_callback(services.store.close)
             await upgrade(services.store, {1: to_format_2})
             stack.push_async_callback(services.router.close)
             stack.push_async_callback(services.registry.close)
             await services.registry.start()
+            if not any(source.problem for source in services.registry.sources):  # all are known
+                check_tools(self.settings.agents, services.registry.tools)
             self.monitor.start(services.node, node.runs)
             stack.push_async_callback(self.monitor.close)
             stack.push_async_callback(services.hooks.close)

@@ -132,10 +132,10 @@ async def test_a_refusal_is_raised_and_not_retried(start, model, proxy_to, follo
 
 async def test_a_node_that_is_stopping_is_asked_again(start, proxy_to, follow):
     gateway = await start()
-    proxy, gateway.app.runs.node.draining = proxy_to(gateway), True
+    proxy, gateway.app.manager.node.draining = proxy_to(gateway), True
     following = asyncio.create_task(follow(proxy.url))
     await proxy.opened(2)
-    gateway.app.runs.node.draining = False
+    gateway.app.manager.node.draining = False
     await assert_whole(gateway, await following)
 
 

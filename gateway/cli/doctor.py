@@ -16,6 +16,7 @@ from gateway import demo
 from gateway.cli.finding import Finding
 from gateway.cli.serve import listen
 from gateway.cli.upstream_checks import check_upstreams
+from gateway.config.agents import check_tools
 from gateway.config.load import load_settings
 from gateway.config.redaction import Redactor
 from gateway.config.settings import Settings
@@ -116,6 +117,8 @@ async def _tools(settings: Settings) -> list[Finding]:
             else Finding("ok", "tools", f"{source.name}: {_names(source.tools)}")
             for source in registry.sources
         ]
+        if not any(source.problem for source in registry.sources):
+            check_tools(settings.agents, registry.tools)
         if vague := [t for source in registry.sources for t in source.tools if _is_vague(t)]:
             advice = "lacking a description or a parameter's type, so the model has to guess"
             findings.append(Finding("note", "tools", f"{advice}: {_names(vague)}"))

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, field
 
 from gateway.callers import Positive, Quota
+from gateway.config.agents import Agent, AgentSettings, resolved
 from gateway.config.tool_settings import McpSettings, Seconds, Table, ToolSettings
 
 Pause = Annotated[float, Meta(ge=0)]
@@ -137,6 +138,7 @@ class Limits(Table, frozen=True):
     calls_per_round: Annotated[Positive, _about("Tool calls in one round.")] = 256
     sockets: Annotated[Positive, _about("Open WebSockets on one node.")] = 20_000
     sockets_per_user: Annotated[Positive, _about("Of those, for one end user's tokens.")] = 32
+    run_depth: Annotated[Positive, _about("Runs that start runs, one within another.")] = 4
     runs_per_socket: Annotated[Positive, _about("Subscriptions on one WebSocket.")] = 1000
 
 
@@ -163,6 +165,7 @@ class Settings(Table, frozen=True):
         list[str], _about("Browser origins besides the gateway's own; `*` needs a key.")
     ] = []
     aliases: Annotated[dict[str, str], _about("Other names for models.")] = {}
+    agents: Annotated[dict[str, AgentSettings], _about("Agents, by name.")] = {}
     upstreams: Annotated[dict[str, UpstreamSettings], _about("Providers, by name.")] = {}
     prices: Annotated[dict[str, Price], _about("By glob pattern; the first that fits.")] = {}
     keys: Annotated[dict[str, KeySettings], _about("Clients' keys, by name.")] = {}
@@ -174,6 +177,7 @@ class Settings(Table, frozen=True):
     limits: Annotated[Limits, _about("Sizes and counts.")] = Limits()
 
     def __post_init__(self) -> None:
+        self.resolved_agents()
         for name, upstream in self.upstreams.items():
             for fallback in upstream.fallbacks:
                 if fallback.upstream not in self.upstreams:
@@ -188,14 +192,18 @@ class Settings(Table, frozen=True):
                 "`workers` above 1 needs a shared `store`: postgresql://… or redis://…"
             )
 
+    def resolved_agents(self) -> dict[str, Agent]:
+        return resolved(self.agents, self.aliases, self.model)
+
     @property
     def patterns(self) -> list[str]:
         return [pattern for upstream in self.upstreams.values() for pattern in upstream.models]
 
     @property
     def named_models(self) -> list[str]:
-        """The aliases, and the models that an upstream names in full."""
-        return [*self.aliases, *(name for name in self.patterns if not set(name) & set("*?["))]
+        """The agents, the aliases, and the models that an upstream names in full."""
+        in_full = (name for name in self.patterns if not set(name) & set("*?["))
+        return [*self.agents, *self.aliases, *in_full]
 
     @property
     def store_server(self) -> str | None:

@@ -26,6 +26,9 @@ from gateway.store.base import Store
 
 Authenticator = Callable[[HTTPConnection], Awaitable[Caller | str | None] | Caller | str | None]
 
+OWN_CALLER = "gateway.caller"
+"""The scope key by which the app's own code names a caller. No request can set it."""
+
 _TOKEN_PREFIX = "gwt_"
 _DATA_BYTES = 16 * 1024
 
@@ -83,6 +86,9 @@ class Gate:
             raise GatewayError(403, "foreign_origin", message)
 
     async def identify(self, connection: HTTPConnection, headers: dict[str, str]) -> Caller:
+        own: Caller | None = connection.scope.get(OWN_CALLER)
+        if own:
+            return own
         secret = _presented(headers)
         if caller := self._by_digest and self._by_digest.get(_digest(secret)):
             return caller

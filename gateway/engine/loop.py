@@ -7,7 +7,6 @@ from gateway.engine.executor import Executor
 from gateway.engine.progress import Progress
 from gateway.engine.round import Round
 from gateway.engine.seams import AskFirst, CallModel, CallTool, Sink
-from gateway.errors import UpstreamError
 from gateway.events import Reason, Steered, Token
 from gateway.messages import Message
 from gateway.streaming import history
@@ -67,10 +66,8 @@ class Engine:
             round = Round(self._config, self._progress, self._sink, self.executor)
             reply = await round.play(self._call_model)
             if not (after_results and round.was_silent):
-                return reply
-        if self._progress.text.strip():  # it said all that it had to before the calls
-            return reply
-        raise UpstreamError("The model gave no answer after its tools.", code="empty_answer")
+                break
+        return reply
 
     def _reason_to_end(self, reply: Assembler, calls: list[Call]) -> Reason | None:
         config, progress = self._config, self._progress

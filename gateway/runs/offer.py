@@ -13,7 +13,12 @@ def offer(
     services: Services, request: RunRequest, caller: Caller, model: str
 ) -> tuple[RunRequest, Toolset]:
     select, prompt = services.registry.select, request.prompt
-    tools = select(request, caller)
+    if (agent := services.router.agents.get(model)) and agent.tools:
+        for patterns in agent.tools:
+            caller = Caller("", tools=patterns, parent=caller)
+        tools = select(replace(request, drop_in=False), caller)  # it names its tools itself
+    else:
+        tools = select(request, caller)
     if not prompt.web_search:
         return request, tools
     if services.router.first_choice(model).connection.dialect.name == prompt.dialect:

@@ -7,6 +7,7 @@ from gateway.commands import Sender
 from gateway.engine.executor import OUTCOME_UNKNOWN
 from gateway.errors import GatewayError
 from gateway.events import Event, Token, ToolRequest, ToolResult, ToolStart
+from gateway.runs.offer import offer
 from gateway.runs.run import Run
 from gateway.runs.services import Services
 from gateway.store.event_log import all_events
@@ -55,7 +56,7 @@ def rebuild(services: Services, record: Record, events: list[Event]) -> Run:
     unsaved.guards = [held_by(plan.id, services.node)]
     tools = Toolset()
     with suppress(GatewayError):  # a tool that it named is gone, so its calls will be unknown
-        tools = services.registry.select(plan.request, plan.caller)
+        _, tools = offer(services, plan.request, plan.caller, plan.model)
     said = "".join(event.text for event in events if type(event) is Token)
     progress.text, progress.unnoted = said, said[len(progress.text) :]
     progress.had_side_effect |= any(type(event) is ToolStart for event in events)

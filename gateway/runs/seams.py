@@ -3,6 +3,7 @@
 from functools import partial
 
 from gateway.commands import Sender
+from gateway.config.agents import Agent
 from gateway.engine.config import RunConfig
 from gateway.engine.loop import Engine
 from gateway.engine.seams import AskFirst, CallModel, CallTool
@@ -50,17 +51,20 @@ def engine_for(
 
 def configure(services: Services, plan: Plan, tools: Toolset) -> RunConfig:
     settings, request, prompt = services.settings, plan.request, plan.request.prompt
-    system = [Message({"role": "system", "content": settings.system})] if settings.system else []
+    agent = services.router.agents.get(plan.model) or Agent(plan.model)
+    told = (settings.system, *agent.system)
+    system = [Message({"role": "system", "content": text}) for text in told if text]
+    most_rounds = agent.max_rounds or settings.max_rounds
     return RunConfig(
         run=plan.id,
         caller=plan.caller,
         request=request,
-        model=plan.model,
+        model=agent.model,
         history=[*system, *prompt.instructions, *plan.history],
         tools=tools,
         known_tools=services.registry.tools,
         client_tools=prompt.tool_names,
-        max_rounds=request.max_rounds or settings.max_rounds,
+        max_rounds=min(request.max_rounds or most_rounds, most_rounds),
         settings=settings,
         redact=services.redact,
     )

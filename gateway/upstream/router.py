@@ -34,7 +34,8 @@ class Router:
     def __init__(
         self, settings: Settings, redact: Redactor, transport: httpx.AsyncBaseTransport | None
     ) -> None:
-        self._aliases = settings.aliases
+        self.agents, aliases = settings.resolved_agents(), settings.aliases
+        self._aliases = aliases | {n: aliases.get(a.model, a.model) for n, a in self.agents.items()}
         self._prices = Prices(settings.prices)
         self.redact = redact
         self.connections = {

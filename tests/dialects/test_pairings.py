@@ -46,7 +46,7 @@ async def two_tool_rounds(app, dialect, model, ran):
         answer(dialect, "Both are sunny."),
     )
     seen = await app.say("Weather?")
-    assert (seen.reasoning, seen.text) == ("First Paris.Now Tokyo.", "Looking. Both are sunny.")
+    assert (seen.reasoning, seen.text) == ("First Paris.Now Tokyo.", "Looking. \n\nBoth are sunny.")
     assert (seen.calls, seen.finish, seen.tokens) == ([], "stop", (30, 12, 15))
     rounds = [
         ("user", "Weather?"),
@@ -165,7 +165,7 @@ async def test_round_two_falls_back_to_another_dialect(first, second, door, mode
         answer(second, Thought("Ah."), "Sunny."),
     )
     seen = await APPS[door](gateway, stream=True).say("Weather?")
-    assert (seen.reasoning, seen.text, seen.finish) == ("Hm. Ah.", "Looking. Sunny.", "stop")
+    assert (seen.reasoning, seen.text, seen.finish) == ("Hm. Ah.", "Looking. \n\nSunny.", "stop")
     assert ran == ["Paris"]
     assert history(model.requests[2]) == [
         ("user", "Weather?"),

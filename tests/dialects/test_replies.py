@@ -62,7 +62,7 @@ async def test_anthropics_own_blocks_reach_its_client_and_go_back(stream, model,
     seen = await AnthropicApp(await gateway_on("anthropic", clock), stream).say("Sky?")
     own = [search | {"input": {"q": "sky"}}, TEXT | {"text": "Blue.", "citations": [citation]}]
     shown = [block.to_dict(exclude_none=True) for block in seen.raw.content]
-    assert shown == [*own, TEXT | {"text": "At noon"}]
+    assert shown == [*own, TEXT | {"text": "\n\nAt noon"}]
     assert model.requests[1].body["messages"][1]["content"][:2] == own
     assert (seen.raw.stop_reason, seen.raw.stop_sequence) == ("stop_sequence", ".")
     assert (seen.raw.model, seen.raw.usage.server_tool_use.web_search_requests) == ("m-1", 2)

@@ -62,7 +62,7 @@ async def test_no_route_or_command_gives_a_stranger_anything(model, start, as_ca
             for nobody in nobodies:
                 assert (await nobody.http.request(method, path, json=verdict)).status_code == 401
             for other in owners if "{" in route.path and "models" not in path else ():
-                body = verdict if path.endswith("resolve") else None
+                body = {"resolve": verdict, "steer": {"message": "hi"}}.get(path.split("/")[-1])
                 response = await other.http.request(method, path, json=body)
                 assert response.status_code == (204 if "ai-sdk" in path else 404), path
 

@@ -70,7 +70,7 @@ async def test_half_an_emoji_from_a_client_is_mended(model, start):
 async def test_unknown_routes_and_methods_are_json_errors(start):
     http = (await start()).http
     assert "/v1" in (await http.post("/chat/completions")).json()["error"]["message"]
-    assert (await http.get("/v1/runs")).json()["error"]["code"] == "method_not_allowed"
+    assert (await http.put("/v1/runs")).json()["error"]["code"] == "method_not_allowed"
 
 
 async def test_sizes_past_the_limits_are_refused(model, start):
@@ -171,7 +171,7 @@ async def test_a_client_that_leaves_closes_the_upstream(model, start, path, body
         await reader.readuntil(b'"a"')
     writer.close()
     await request.hung_up.wait()
-    await asyncio.gather(*(run.task for run in gateway.app.runs.node.runs.values()))
+    await asyncio.gather(*(run.task for run in gateway.app.manager.node.runs.values()))
     assert await stray_tasks(gateway) == []
 
 
@@ -201,7 +201,7 @@ async def test_a_stalled_reader_of_a_detached_run_holds_little(model, start):
     gateway = await start()
     _, stalled = await post_raw(gateway, "/v1/runs", {"message": "hi", "detach": True})
     await model.request(0)
-    [run] = gateway.app.runs.node.runs.values()
+    [run] = gateway.app.manager.node.runs.values()
     async with gateway.stream(f"/v1/runs/{run.id}/events") as events:
         while (await anext(events)).get("text") != "last":
             pass

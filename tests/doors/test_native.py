@@ -96,7 +96,7 @@ async def test_a_trickle_wakes_no_task_and_survives_a_visitor(model, start, monk
         assert await step(2, first, visitor) == {"2"}
         await socket.close()
         assert [await step(3, first), await step(4, first)] == [{"3"}, {"4"}]
-        gateway.app.runs.node.runs[run].journal.disown()  # as when another node takes the run
+        gateway.app.manager.node.runs[run].journal.disown()  # as when another node takes the run
         assert await step(5, first) == {"5"}
 
 

@@ -59,7 +59,7 @@ async def test_all_rounds_make_one_completion(model, start):
         message = completion.choices[0].message
         assert (message.role, message.content, message.tool_calls) == (
             "assistant",
-            "One. Two.Two.",
+            "One. \n\nTwo.Two.",
             None,
         )
         assert completion.usage.total_tokens == 30

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from unittest.mock import ANY
 
 import pytest
 
@@ -55,6 +56,9 @@ async def test_calls_run_together_and_results_go_back_in_call_order(model, start
         "text": "All done",
         "usage": {"prompt_tokens": 20, "completion_tokens": 10, "total_tokens": 30},
         "error": None,
+        "cost": None,
+        "at": ANY,
+        "rounds": [ANY, ANY],
     }
 
 

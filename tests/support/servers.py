@@ -110,7 +110,7 @@ async def stray_tasks(gateway):
         for name in ours
         if name not in ("Node._every", "Gateway._close_when_cancelled", "Poller._poll")
     ]
-    return strays + list(gateway.app.runs.node.runs)
+    return strays + list(gateway.app.manager.node.runs)
 
 
 class _Server(uvicorn.Server):

@@ -108,7 +108,7 @@ async def test_a_read_just_after_a_cancel_is_not_passed_on(model, start, monkeyp
 
     def cancel_first(self, data):
         if b"late" in data:
-            gateway.app.runs.node.runs[run].stop("cancelled")
+            gateway.app.manager.node.runs[run].stop("cancelled")
         received(self, data)
 
     monkeypatch.setattr(socket_reader._SocketReader, "data_received", cancel_first)

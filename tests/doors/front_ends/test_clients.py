@@ -137,7 +137,7 @@ async def test_a_new_message_cancels_the_run_that_waits(model, start, user, refu
     gateway = await start(refund, keys=keys, key="key-of-app")
     await user.open(gateway)
     await user.say("Refund")
-    [run] = gateway.app.runs.node.runs
+    [run] = gateway.app.manager.node.runs
 
     assert (await user.say("Never mind"))["text"] == "Fine."
     assert (await gateway.http.get(f"/v1/runs/{run}")).json()["done"]["reason"] == "cancelled"
@@ -160,7 +160,7 @@ async def test_the_user_approves_the_arguments_that_will_run(model, start, user,
     gateway = await start(refund)
     await user.open(gateway)
     [shown] = (await user.say("Refund"))["calls"]
-    [run] = gateway.app.runs.node.runs
+    [run] = gateway.app.manager.node.runs
     [held] = (await gateway.http.get(f"/v1/runs/{run}")).json()["pending"]
     assert shown["input"] == held["arguments"] == {"order": 1, "percent": 5}
 
