@@ -139,6 +139,8 @@ class Runs:
             await asyncio.sleep(TICK / 5)
 
     async def resolve(self, caller: Caller, id: str, resolution: Resolution) -> None:
+        """The call may be named RUN:CALL, as a front end's page has it."""
+        resolution = replace(resolution, call=resolution.call.removeprefix(f"{id}:"))
         record, call = await self.record(caller, id), resolution.call
         if not (pending := record.requests().get(call)):
             message = f"The run has no `tool_request` for the call {call!r}."

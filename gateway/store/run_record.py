@@ -122,7 +122,10 @@ def progressing(run: str, progress: Progress) -> Write:
 
 def ending(done: Done) -> list[Write]:
     key = key_of(done.run)
-    ended = [Set(key, "last", b"%d" % done.seq), Set(key, "ending", encode(Ending(done.reason)))]
+    ended = [
+        Set(key, "last", b"%d" % done.seq),
+        Set(key, "ending", encode(Ending(done.reason, done.cost))),
+    ]
     return [*ended, Unset(key, "node"), Unset(key, "progress")]
 
 
