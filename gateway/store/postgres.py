@@ -31,6 +31,7 @@ _SET_UP_TIMEOUT = 600
 _CONNECTIONS = 8
 _EXPIRY_SECONDS = 0.25
 """Of each beat, at most."""
+_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _NOT_A_URL = (
     "`store` is not a Postgres URL such as postgresql://USER:PASSWORD@HOST:5432/DATABASE,"
     " with the password percent-encoded"
@@ -170,14 +171,9 @@ class PostgresStore:
                     with suppress(asyncpg.InterfaceError):  # it has gone already
                         connection.terminate()  # or the pool would wait for a server that is stuck
                     raise
-        except (
-            asyncpg.PostgresError,
-            asyncpg.InterfaceError,
-            asyncpg.InternalClientError,
-            OSError,
-        ) as error:
-            if not connection and isinstance(error, ValueError) and not isinstance(error, OSError):
-                raise
+        except asyncpg.ClientConfigurationError:  # the URL is first read here
+            raise
+        except _FAILURES as error:
             await self._pool.expire_connections()  # after a failover, all lead to the old server
             cause = str(error).partition("\n")[0] or f"no answer in {_TIMEOUT} seconds"
             if self._password:
