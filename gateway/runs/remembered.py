@@ -17,14 +17,15 @@ async def with_rounds(store: Store, plan: Plan, *, is_relayed: bool) -> Plan:
     `is_relayed` says that calls without a mark can have nothing behind them.
     """
     messages, account = plan.history, plan.caller.account
-    trail, names, is_private = rounds.Trail(plan), list[str | None](), dict[str, bool]()
-    for message in messages:
+    trail, names, is_private = rounds.Trail(plan), [m.run for m in messages], dict[str, bool]()
+    for position, message in enumerate(messages):
         trail.add(message)
-        name = message.run
         may_have_record = not is_relayed if message.calls else trail.is_private
-        if not name and message.role == "assistant" and may_have_record:
-            is_private[name := trail.digest()] = trail.is_private
-        names.append(name)
+        if may_have_record and not message.run and message.role == "assistant":
+            if not is_private and not await rounds.may_have_digests(store, plan):
+                break
+            names[position] = name = trail.digest()
+            is_private[name] = trail.is_private
     if not any(names):
         return plan
     records = await rounds.of_runs(store, account, [*{m.run for m in messages if m.run}])

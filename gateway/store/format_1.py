@@ -26,6 +26,9 @@ async def to_format_2(store: Store) -> AsyncIterator[list[Change]]:
                 with suppress(NotFound):  # it has just expired
                     changes.append(await convert(store, prefix, key.removeprefix(prefix), seconds))
             yield changes
+    left = [max(s or 0 for s in keys.values()) async for keys in store.walk(rounds.PREFIX) if keys]
+    if left:
+        yield [Change(rounds.noting_ownerless_digests(max(left)))]
 
 
 async def _run(store: Store, prefix: str, id: str, seconds: float | None) -> Change:

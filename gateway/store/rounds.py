@@ -3,6 +3,8 @@
 rounds:ACCOUNT:RUN  one field: all the messages that the run added
 rounds:DIGEST       for a history that ends in an answer, the runs that gave it, each under a
                     digest of its messages. A record from format 1 has the messages themselves.
+digests:ACCOUNT     there while this owner may have such a record, which spares all others the
+                    hashing of their histories. Format 1 named no owner, so its ACCOUNT is empty.
 """
 
 import hashlib
@@ -14,11 +16,12 @@ from msgspec.json import encode
 from gateway.engine.progress import Progress
 from gateway.messages import Message
 from gateway.store import owners
-from gateway.store.base import Set, Store, Write
+from gateway.store.base import Expire, Set, Store, Write
 from gateway.store.plan import Plan
 from gateway.streaming import history
 
 PREFIX = "rounds:"
+_HAS_DIGESTS = "digests:"
 
 _decode_messages = msgspec.json.Decoder(list[Message]).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -87,6 +90,7 @@ def saving(plan: Plan, progress: Progress, is_answered: bool, seconds: float) ->
             trail.add(message)
         if trail.is_private or len(added) == 1:
             records.append(Set(PREFIX + trail.digest(), field, plan.id.encode()))
+            records.append(Set(_HAS_DIGESTS + plan.owner.account, "any", b""))
     kept = (
         write for record in records for write in owners.keeping(record.key, seconds, plan.owner)
     )
@@ -104,6 +108,14 @@ async def of_runs(store: Store, account: str, runs: Sequence[str]) -> dict[str, 
     records = await store.get([key_of(account, run) for run in runs]) if runs else []
     found = ((run, fields) for run, fields in zip(runs, records, strict=True) if fields)
     return {run: _decode_messages(fields.popitem()[1]) for run, fields in found}
+
+
+async def may_have_digests(store: Store, plan: Plan) -> bool:
+    return any(await store.get([_HAS_DIGESTS + plan.owner.account, _HAS_DIGESTS]))
+
+
+def noting_ownerless_digests(seconds: float) -> list[Write]:
+    return [Set(_HAS_DIGESTS, "any", b""), Expire(_HAS_DIGESTS, seconds)]
 
 
 async def of_digests(

@@ -13,7 +13,7 @@ from gateway.dialects import hints
 from gateway.dialects.base import Collector, Writer
 from gateway.dialects.block_writer import BlockCollector
 from gateway.dialects.drop_in import drop_in_request
-from gateway.dialects.responses.history import Item, messages_of
+from gateway.dialects.responses.history import messages_of
 from gateway.dialects.responses.items import NAME, run_of
 from gateway.dialects.responses.settings import Choice, Reasoning, Text, configured
 from gateway.dialects.responses.tools import Tool
@@ -39,7 +39,7 @@ _ECHOED: Json = {
 class _Request(Struct, gc=False):
     """The fields that can cross to another dialect."""
 
-    input: str | list[Item] | None = None
+    input: str | list[Json] | None = None
     model: Annotated[str, Meta(max_length=256)] | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
@@ -85,12 +85,7 @@ def rebuilt(run: str, answer: list[Message]) -> Json:
 
 
 def _prompt_of(fields: _Request, body: Json) -> Prompt:
-    items, checked_items = body.get("input") or [], fields.input or []
-    if isinstance(checked_items, str):
-        items, checked_items = (
-            [{"role": "user", "content": items}],
-            [Item(role="user", content=items)],
-        )
+    items = fields.input or []
     system = {"role": "system", "content": fields.instructions}
     apart = ("model", "instructions", "input", "previous_response_id", "stream")
     strays = hints.stray_fields(body, _Request.__struct_fields__, _HARMLESS)
@@ -98,7 +93,9 @@ def _prompt_of(fields: _Request, body: Json) -> Prompt:
     prompt = Prompt(
         model=fields.model or "",
         instructions=[Message(system)] if fields.instructions else [],
-        messages=messages_of(items, checked_items),
+        messages=messages_of(
+            [{"role": "user", "content": items}] if isinstance(items, str) else items
+        ),
         options=present(
             max_tokens=fields.max_output_tokens,
             temperature=fields.temperature,

@@ -17,9 +17,10 @@ from gateway.dialects.translation import (
 )
 from gateway.messages import Json, Message, present
 from gateway.streaming.history import function_call
+from gateway.streaming.jsontext import checked
 
 
-class Item(Struct, gc=False):
+class _Item(Struct, gc=False):
     """The fields of the kinds that a long history is made of, so that one pass checks them all."""
 
     type: str | None = None
@@ -31,6 +32,10 @@ class Item(Struct, gc=False):
     arguments: Any = None
     input: Any = None
     output: Any = None
+
+
+class _Input(Struct, gc=False):
+    input: list[_Item]
 
 
 class _Found(Struct, gc=False):
@@ -63,11 +68,11 @@ class _Row(Struct, gc=False):
 _MODELS_OWN = ("_call", "item_reference", "compaction", "mcp_list_tools", "mcp_approval_request")
 
 
-def messages_of(items: list[Json], checked: list[Item]) -> list[Message]:
+def messages_of(items: list[Json]) -> list[Message]:
     """The model's items that stand in a row make one message, unless two runs gave them."""
     rows: list[_Row] = []
     answer: _Row | None = None
-    for position, fields in enumerate(checked):
+    for position, fields in enumerate(checked({"input": items}, _Input).input):
         item, run, is_ours = items[position], None, fields.id and "_gw" in fields.id
         if is_ours:
             item, run = origin(item)
@@ -102,7 +107,7 @@ def _message(row: _Row) -> Message:
     return Message(chat, NAME, row.native or None, "", opaque, False, row.run)
 
 
-def _read(position: int, fields: Item, item: Json) -> tuple[str, list[Piece], list[Json]]:
+def _read(position: int, fields: _Item, item: Json) -> tuple[str, list[Piece], list[Json]]:
     """Whose an item is, what it says, and what it calls."""
     id = fields.call_id
     kind = fields.type or ("item_reference" if fields.id and not fields.role else "message")
