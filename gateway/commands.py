@@ -56,6 +56,8 @@ class Sender(Struct, frozen=True):
     timeout: float = 0
     """How long that SDK waits for an answer."""
 
+    size: int = 0
+    """Of the request as it came, in bytes."""
     earlier: list[Message] = []
     """History that the door itself holds, to go before the request's messages."""
 

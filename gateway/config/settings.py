@@ -130,6 +130,9 @@ class Limits(Table, frozen=True):
     upload_bytes: Annotated[
         Positive, _about("All requests that are still arriving; at least twice `body_bytes`.")
     ] = 256 * MIB
+    running_bytes: Annotated[
+        Positive, _about("All requests of over 1 MiB whose runs are going on one node.")
+    ] = 512 * MIB
     upload_timeout: Annotated[
         Seconds, _about("Seconds that a request may stall, or fall behind 1 KB a second.")
     ] = 60

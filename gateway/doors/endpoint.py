@@ -29,7 +29,13 @@ def headers_of(scope: Scope) -> dict[str, str]:
 
 
 def sender_of(
-    gate: Gate, caller: Caller, door: str, headers: dict[str, str], key: str | None, body: Json
+    gate: Gate,
+    caller: Caller,
+    door: str,
+    headers: dict[str, str],
+    key: str | None,
+    body: Json,
+    size: int = 0,
 ) -> Sender:
     fingerprint = ""
     if key:
@@ -42,7 +48,7 @@ def sender_of(
     if "traceparent" in headers:
         trace = {name: headers[name] for name in ("traceparent", "tracestate") if name in headers}
     upstream_key = gate.upstream_key(headers)
-    return Sender(caller, door, key, fingerprint, upstream_key, trace, *_retrying(headers))
+    return Sender(caller, door, key, fingerprint, upstream_key, trace, *_retrying(headers), size)
 
 
 def _retrying(headers: dict[str, str]) -> tuple[int | None, float]:
@@ -58,12 +64,13 @@ def _retrying(headers: dict[str, str]) -> tuple[int | None, float]:
 class Visit:
     """A request that has been let in."""
 
-    __slots__ = ("_uploads", "caller", "headers", "request")
+    __slots__ = ("_uploads", "caller", "headers", "request", "size")
 
     def __init__(self, request: Request, headers: dict[str, str], caller: Caller, uploads: Uploads):
         self.request = request
         self.headers = headers
         self.caller = caller
+        self.size = 0
         self._uploads = uploads
 
     @property
@@ -74,6 +81,7 @@ class Visit:
         """No body at all counts as one with no fields."""
         declared, uploads = self.headers.get("content-length", ""), self._uploads
         body = await read_body(self.request.receive, declared, uploads)
+        self.size = len(body)
         return decode_request(body or b"{}", uploads.limits.json_values)
 
 

@@ -92,7 +92,8 @@ class FrontEndDoors:
         self, visit: Visit, door: str, parse: Callable[[Json], Turn]
     ) -> tuple[_Stream, str]:
         body, headers, caller = await visit.json(), visit.headers, visit.caller
-        sender = sender_of(self._gate, caller, door, headers, headers.get("idempotency-key"), body)
+        key = headers.get("idempotency-key")
+        sender = sender_of(self._gate, caller, door, headers, key, body, visit.size)
         turn = parse(body)
         alias = f"{door}:{turn.chat}"
         record = await self._runs.latest(caller, alias)

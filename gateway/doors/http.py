@@ -71,7 +71,7 @@ class HttpDoors:
     async def _start(self, door: Door, visit: Visit) -> ASGIApp:
         body, headers = await visit.json(), visit.headers
         key = headers.get("idempotency-key")
-        sender = sender_of(self._gate, visit.caller, door.name, headers, key, body)
+        sender = sender_of(self._gate, visit.caller, door.name, headers, key, body, visit.size)
         request, output = door.parse(body, headers)
         subscription = await self._runs.start(request, sender)
         if request.keep:

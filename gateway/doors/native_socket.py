@@ -46,7 +46,7 @@ class NativeSocket(Socket):
     def refusal(self, failure: Failure, about: Json) -> Json:
         return {"type": "rejected", "ref": None, **about, "error": failure}
 
-    async def obey(self, command: Json) -> None:
+    async def obey(self, command: Json, size: int) -> None:
         runs, caller, envelope = self.runs, self.caller, checked(command, _Envelope)
         del command["type"]
         command.pop("ref", None)
@@ -55,7 +55,7 @@ class NativeSocket(Socket):
                 self.check_room()
                 key = checked(command, _Start).idempotency_key
                 command.pop("idempotency_key", None)
-                sender = sender_of(self.gate, caller, "websocket", self.headers, key, command)
+                sender = sender_of(self.gate, caller, "websocket", self.headers, key, command, size)
                 request = native.run_request(command | {"ref": envelope.ref})
                 self._follow(await runs.start(request, sender))
             case "subscribe":

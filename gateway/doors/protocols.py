@@ -18,6 +18,8 @@ from gateway.doors.socket_writer import WIRE, Wire
 from gateway.doors.uploads import Upload, Uploads
 from gateway.errors import GatewayError
 
+_OBJECT_BYTES = 100
+"""What a header or a fragment takes in memory, however short it is."""
 _UNCOUNTED = 64 * 1024
 """What a WebSocket may hold outside the budget, so that pongs never add up to an upload."""
 
@@ -81,7 +83,7 @@ class Http(_Wired, HttpToolsProtocol):
         elif self._in_body:
             self._expect_more().advance(len(data))
         else:
-            self._expect_more().hold(len(data))
+            self._expect_more().hold(len(data) + _OBJECT_BYTES * data.count(b"\n"))
 
     def on_headers_complete(self) -> None:
         self._in_body, self._unparsed = True, 0
@@ -135,11 +137,18 @@ class WebSocket(_Wired, WebSocketsSansIOProtocol):
         if not self._unread:
             self._end_upload()
         super().data_received(data)
-        self._unread += len(data)
-        if self._unread > _UNCOUNTED:
+        self._count(len(data))
+
+    def handle_cont(self, event: Frame) -> None:
+        super().handle_cont(event)
+        self._count(_OBJECT_BYTES)
+
+    def _count(self, size: int) -> None:
+        self._unread += size
+        if self._unread > _UNCOUNTED and not self._wire.transport.is_closing():
             self._upload = self._upload or Upload(self._uploads, self._refuse)
             self._last_large = self._unread
-            self._upload.hold(len(data))
+            self._upload.hold(size)
 
     def _delivered(self) -> None:
         """The parser keeps a frame until the next one comes, so a large one gets a ping."""

@@ -58,16 +58,16 @@ class ResponsesSocket(Socket):
     def refusal(self, failure: Failure, about: Json) -> Json:
         return socket.error_event(failure) | about
 
-    async def obey(self, command: Json) -> None:
+    async def obey(self, command: Json, size: int) -> None:
         match command.get("type"):
             case "response.create":
-                self._enqueue(checked(command, Create).stream_id, command)
+                self._enqueue(checked(command, Create).stream_id, command, size)
             case "response.steer":
                 await self._steer(command)
             case _:
                 raise BadRequest("`type` must be response.create or response.steer.", "type")
 
-    def _enqueue(self, lane: str | None, command: Json) -> None:
+    def _enqueue(self, lane: str | None, command: Json, size: int) -> None:
         self.check_room()
         if before := self._lanes.get(lane):
             waiting = msgspec.json.encode(command)  # decoded, it could be twenty times the size
@@ -76,15 +76,15 @@ class ResponsesSocket(Socket):
             self._waiting_bytes += len(waiting)
             task = self._lanes[lane] = self.spawn(self._create_after(before, waiting))
         else:
-            task = self._lanes[lane] = self.spawn(self._create(command))
+            task = self._lanes[lane] = self.spawn(self._create(command, size))
         task.add_done_callback(lambda _: self._lanes.get(lane) is task and self._lanes.pop(lane))
 
     async def _create_after(self, before: asyncio.Task[None], command: bytes) -> None:
         await asyncio.wait([before])
         self._waiting_bytes -= len(command)
-        await self._create(msgspec.json.decode(command))
+        await self._create(msgspec.json.decode(command), len(command))
 
-    async def _create(self, command: Json) -> None:
+    async def _create(self, command: Json, size: int) -> None:
         """One response, and the successors that steering gives it."""
         create, is_successor = checked(command, Create), False
         own = ("type", "stream_id", "generate", "input")
@@ -92,7 +92,7 @@ class ResponsesSocket(Socket):
         while True:
             steers = self._take_steers(create.previous_response_id)
             try:
-                steered = await self._respond(create, settings, steers)
+                steered = await self._respond(create, settings, steers, size)
             except GatewayError as error:
                 failure = error.handled()
                 lane = {"stream_id": create.stream_id} if create.stream_id else {}
@@ -106,7 +106,9 @@ class ResponsesSocket(Socket):
                 return
             create, is_successor = Create(create.stream_id, previous_response_id=steered), True
 
-    async def _respond(self, create: Create, settings: Json, steers: list[Steer]) -> str | None:
+    async def _respond(
+        self, create: Create, settings: Json, steers: list[Steer], size: int
+    ) -> str | None:
         """Raises only before `response.created`. Returns the response's id if it is to go on."""
         previous, lane = create.previous_response_id, create.stream_id
         past = self._held.find(previous) if previous else None
@@ -118,7 +120,7 @@ class ResponsesSocket(Socket):
         assert isinstance(writer, ResponseWriter)
         sender = sender_of(self.gate, self.caller, "responses-websocket", self.headers, None, body)
         # What the handshake said of an SDK's retries holds for none of its requests.
-        sender = replace(sender, attempt=None, earlier=past.history if past else [])
+        sender = replace(sender, attempt=None, size=size, earlier=past.history if past else [])
         request = replace(request, previous=past.stored) if past else request
         if not create.only_prepares:
             return await self._generate(request, sender, writer, lane)

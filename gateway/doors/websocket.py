@@ -102,7 +102,7 @@ class Socket(ABC):
         self._writer = SocketWriter(connection.scope, send, patience, end)
 
     @abstractmethod
-    async def obey(self, command: Json) -> None:
+    async def obey(self, command: Json, size: int) -> None:
         """Commands come one at a time and in order, so this must not wait for a run."""
 
     @staticmethod
@@ -126,15 +126,15 @@ class Socket(ABC):
     async def _take(self, message: Message) -> None:
         about: Json = {}
         try:
-            command = self._consume(message)
+            command, size = self._consume(message)
             about = {k: command[k] for k in self.echoed if isinstance(command.get(k), str | int)}
             if self.caller.parent:  # its token may have expired since the socket opened
                 self.caller = await self.gate.identify(self._connection, self.headers)
-            await self.obey(command)
+            await self.obey(command, size)
         except GatewayError as error:
             await self.write(self.refusal(error.handled(), about))
 
-    def _consume(self, message: Message) -> Json:
+    def _consume(self, message: Message) -> tuple[Json, int]:
         """Empties the message, so that a large frame is not held beside its decoded form."""
         if wire := self._writer.wire:
             wire.on_message()
@@ -143,7 +143,7 @@ class Socket(ABC):
         data = message.pop("text").encode()
         if len(data) > self.limits.body_bytes:
             raise TooLarge("frame", self.limits.body_bytes)
-        return decode_request(data, self.limits.json_values)
+        return decode_request(data, self.limits.json_values), len(data)
 
     def check_room(self) -> None:
         if len(self._tasks) >= (limit := self.limits.runs_per_socket):

@@ -46,6 +46,7 @@ class Run:
     ) -> None:
         self.id = plan.id
         self.plan = plan
+        self.size = sender.size
         self.state: states.State = "new"
         self.progress = progress or Progress()
         self.journal = Journal(plan.id, unsaved)

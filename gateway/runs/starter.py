@@ -21,6 +21,8 @@ from gateway.store.writer import Refused, Unsaved
 from gateway.streaming import history
 from gateway.tools.toolset import Toolset
 
+_LARGE = 1024 * 1024
+
 
 class Starter:
     def __init__(self, services: Services, node: Node) -> None:
@@ -84,6 +86,13 @@ class Starter:
         if request.conversation and (call := history.unpaired_call(prompt.messages)):
             raise BadRequest(f"Tool call {call!r} and its result must come together.", "messages")
 
+    def _check_room(self) -> None:
+        """Only large requests count, so that a few of them never shut out the usual ones."""
+        sizes = [run.size for run in self._node.runs.values() if run.size > _LARGE]
+        if len(sizes) > 1 and sum(sizes) > self._services.settings.limits.running_bytes:
+            message = "Too many large requests are running (limits.running_bytes). Try again."
+            raise GatewayError(503, "overloaded", message, retry_after="1")
+
     async def _earlier_run(self, key: str, sender: Sender) -> str | None:
         return await run_changes.started_with(self._store, key, sender.fingerprint)
 
@@ -126,6 +135,8 @@ class Starter:
         try:
             if self._node.draining:
                 raise stopping()
+            if run.size > _LARGE:
+                self._check_room()
             if quotas.is_limited(plan.caller):
                 await quotas.admit(self._store, plan.caller, plan.id, services.node)
             if unsaved:

@@ -191,6 +191,29 @@ async def test_dense_json_is_refused_before_it_is_built(model, launch):
     assert megabytes(gateway, "VmHWM") < 300
 
 
+async def test_large_requests_that_are_running_share_a_budget(model, start):
+    model.script(Silence(), says("ok"))
+    gateway, large = await start(limits={"running_bytes": 3 * MB}), "x" * 2 * MB
+    async with gateway.socket() as socket:
+        await socket.send(json.dumps({"type": "start", "message": large}))
+        run = json.loads(await socket.recv())["run"]
+        await model.request(0)
+        refused = await gateway.http.post("/chat", json={"message": large})
+        assert refused.status_code == 503 and "limits.running_bytes" in refused.text
+        assert (await gateway.run("small"))[-1]["text"] == "ok"
+        await socket.send(json.dumps({"type": "cancel", "run": run}))
+        await until(frames_of(socket), "done")
+    assert (await gateway.run(large))[-1]["text"] == "ok"
+
+
+async def test_tiny_fragments_count_for_the_memory_that_they_take(start, connect):
+    gateway = await start(limits={"body_bytes": MB, "upload_bytes": 2 * MB})
+    reader, writer = await connect(gateway, UPGRADE)
+    await reader.readuntil(b"\r\n\r\n")
+    writer.write(b"\x01\x80\0\0\0\0" + b"\x00\x82\0\0\0\0ab" * 21_000)
+    assert await reader.readuntil(b"limits.upload_bytes")
+
+
 async def test_text_that_only_looks_dense_is_text(model, start):
     text = '[],{"a\\' * 2000
     gateway = await start(limits={"json_values": 20})
