@@ -71,6 +71,7 @@ class Exchange:
                 body = await connection.open(
                     written.dialect.path, written.body, key, written.headers
                 )
+                written.body = b""  # not to be held for as long as the answer takes
                 try:
                     self._audience.accept(written.dropped)
                     await pour(body, self._take, self._wait_for_clients)

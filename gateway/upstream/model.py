@@ -15,7 +15,8 @@ from gateway.streaming.assembler import Assembler
 from gateway.upstream.cost import Rates, cost_of
 from gateway.upstream.exchange import Audience, Exchange
 from gateway.upstream.fitting.fitter import Fitter
-from gateway.upstream.request import ModelRequest
+from gateway.upstream.fitting.writing import reads_calls
+from gateway.upstream.request import ModelRequest, Written
 from gateway.upstream.router import Attempts, Router, Target
 
 
@@ -67,7 +68,7 @@ class Model(Struct, frozen=True):
                 return await self.ask(attempts.target, request, reply)
             except GatewayError as error:
                 problem = error.with_traceback(None)
-            # A model may botch its call after long thought, which costs the client nothing to see.
+            # A model may botch its call after long thought. The client then sees it think again.
             only_thought = problem.failure.code == MODEL_SLIPPED and not (
                 reply.has_text or reply.calls
             )
@@ -78,7 +79,7 @@ class Model(Struct, frozen=True):
         fitter, size = Fitter(request, target), reply.size
         while True:
             try:
-                return await self._send(target, fitter, request, reply)
+                return await self._send(target, fitter.written, request, reply)
             except UpstreamError as error:
                 if reply.has_output or not fitter.adapt(error.failure):
                     raise
@@ -88,9 +89,9 @@ class Model(Struct, frozen=True):
                     self.watcher.hints_dropped(fitter.written.dropped)
 
     async def _send(
-        self, target: Target, fitter: Fitter, request: ModelRequest, reply: Assembler
+        self, target: Target, written: Written, request: ModelRequest, reply: Assembler
     ) -> None:
-        connection, written, prompt = target.connection, fitter.written, request.prompt
+        connection, prompt = target.connection, request.prompt
         rates, failure = await self.router.rates(target), None
         reader = written.dialect.reader(reply, prompt if written.forwards else None)
         stages = []
@@ -98,7 +99,7 @@ class Model(Struct, frozen=True):
             reader.wants_json = reading.wants_json(prompt)
             is_at_home = request.forward and prompt.dialect == connection.dialect.name
             stages = reading.stages_for(
-                reply, prompt, reads_tags=not is_at_home, reads_calls=fitter.reads_calls
+                reply, prompt, reads_tags=not is_at_home, reads_calls=reads_calls(request, target)
             )
         author = _Author(connection.name, target.model, written.dialect.name, reader, rates)
         reply.begin(author, stages)

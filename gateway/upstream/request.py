@@ -45,8 +45,8 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
         return has_tools and self.prompt.options.get("tool_choice") != "none"
 
 
-class Written(Struct, frozen=True):
-    """`dropped` names the hints that were left out."""
+class Written(Struct):
+    """`dropped` names the hints that were left out, and `preamble` is what `caching.mark` gave."""
 
     dialect: Dialect
     body: bytes
@@ -54,3 +54,4 @@ class Written(Struct, frozen=True):
     stream: bool
     forwards: bool
     dropped: Sequence[str] = ()
+    preamble: int | None = None

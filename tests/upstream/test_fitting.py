@@ -122,6 +122,12 @@ LESSONS = {
         having("max_completion_tokens", extra("max_completion_tokens")),
         lambda sent: sent["max_tokens"] == 7,
     ),
+    "a null": (
+        "chat",
+        {"store": None},
+        having("store", extra("store")),
+        lambda sent: "store" not in sent,
+    ),
     "a vendor's field": (
         "chat",
         {"top_k": 7, "seed": 1},
@@ -319,6 +325,7 @@ async def test_an_answer_is_given_the_room_that_the_prompt_leaves(fussy):
         ({"seed": "unknown parameter"}, {"seed": 1}, "'seed' is no number: 'unknown parameter'"),
         ({"reasoning_effort": "odd"}, {"reasoning_effort": "low"}, "Unsupported effort: 'odd'"),
         ({"reasoning": {"odd": 1}}, {"reasoning": {"a": 1}}, "Unknown parameter: 'reasoning.odd'"),
+        ({"extra": {"odd": 1}}, {"extra": {"a": 1}}, "Unknown field odd in extra"),
         ({"stop": list("abcde")}, {"stop": ["a"]}, {"message": "Too long.", "param": "stop"}),
         ({"top_p": 1, "seed": 2}, {"top_p": 1}, "Unsupported parameter: 'top_p' when seed is set"),
         ({"top_p": 1, "seed": 2}, {"top_p": 1}, "Unsupported parameter: 'top_p'"),
@@ -330,6 +337,27 @@ async def test_one_callers_value_changes_nothing_for_others(bad, good, said, fus
     await post(**bad, user="careless")
     _, [sent] = await post(**good)
     assert sent.items() >= good.items()
+
+
+async def test_a_field_refused_in_one_kind_of_message_stays_in_the_others(fussy):
+    said = "Unknown parameter: 'messages[0].reasoning'"
+    post = await fussy("chat", lambda body: "reasoning" in body["messages"][0] and said)
+    assert (await post(messages=[ASK | {"reasoning": "Odd."}]))[0].status_code == 200
+    assert (await post(messages=ROUND))[1][0]["messages"] == ROUND
+
+
+async def test_a_change_that_did_not_help_is_not_remembered(fussy):
+    post = await fussy("chat", having("user", "Unsupported parameter: 'seed'"))
+    response, sent = await post(seed=1, user="careless")
+    assert (response.status_code, len(sent)) == (400, 2)
+    assert (await post(seed=1))[1][0]["seed"] == 1
+
+
+async def test_a_request_that_needs_chat_stays_there_when_others_have_moved(fussy):
+    post = await fussy("chat", having("verbosity", "For verbosity, use the Responses API."))
+    assert "input" in (await post(verbosity="low"))[1][-1]
+    response, [sent] = await post(logit_bias={"1": 1})
+    assert response.status_code == 200 and "logit_bias" in sent
 
 
 async def test_what_is_refused_while_reasoning_is_still_sent_without(fussy):

@@ -1,5 +1,6 @@
 """Fitting a request to an upstream that is fussier than the door at which the request came in.
 
-`upfront` does what every provider accepts. `advice` reads a refusal and proposes `lessons`, which
-`fitter` tries and remembers. `caching` adds the marks that a prompt cache needs.
+`writing` makes the request, with the `upfront` changes that every provider accepts, the `lessons`
+known of the model, and the marks for `caching`. After a refusal, `advice` proposes more lessons,
+which the `fitter` tries, and keeps in the upstream's `memory` if they work.
 """

@@ -1,45 +1,37 @@
 """Reads a provider's refusal, and proposes the lessons that may cure it, the nearest first.
 
-A refusal may be about the model or about one caller's value. Only the first kind may change what
-other callers send, so a lesson is bound to the refused value unless the words rule that out.
+A refusal may be about the model or about one caller's request. Only the first kind may change what
+other callers send, so a lesson that loses anything lasts only if the words rule the second out.
 """
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from msgspec.json import encode
 
-from gateway.dialects.hints import is_hint
 from gateway.errors import TOO_LONG, Failure
 from gateway.upstream.fitting import lessons
+from gateway.upstream.fitting.field_advice import NOT_TAKEN, about_a_field
+from gateway.upstream.fitting.lessons import Advice
 from gateway.upstream.fitting.outgoing import HISTORY, TOKEN_LIMITS, Outgoing
 
-_NO_SUCH_FIELD = re.compile(
-    r"(unsupported|unknown|unrecognized|unexpected) (request )?(param|arg|field|name|key|prop)"
-    r"|extra_forbidden|extra inputs|is deprecated|only the default|property \S+ is unsupported"
-    r"|does not support (the \S+ )?param"
-)
-_NOT_TAKEN = re.compile(
-    r"not (be )?support|unsupported|n't support|not (allowed|permitted)|unavailable|unset"
-    rf"|(may|can|is) ?(only|not)|{_NO_SUCH_FIELD.pattern}"
-)
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_ABOUT_A_NUMBER = re.compile(r"value|range|between|greater|less|above|below|most|least|[<>]")
-_CONDITION = re.compile(r"\b(when|unless|if|requires|without)\b(?! (thinking|reasoning))")
-_QUOTED = re.compile(r"""['"`]([a-z_][\w.\[\]]*)['"`]""")
-_PLACE = re.compile(r'"type":"extra_forbidden","loc":\["body",([^\]]+)\]')
-_IN_MESSAGE = re.compile(r"(?:messages|input)\W+\d+\W+(?:(?:assistant|user|system|tool)\.)?(\w+)")
-_ESSENTIAL = ("role", "content", "tool_calls", "tool_call_id", "call_id", "type", "output")
-_EFFORTS = ("reasoning_effort", "reasoning.effort", "output_config.effort")
-_NEAREST_EFFORT = {"none": "low", "minimal": "low", "max": "xhigh", "xhigh": "high"}
-_SPOKEN = {*HISTORY, "system", "instructions", "tools", "response_format", "text"}
-_LONGEST_VALUE = 256
-
-
-class Advice(NamedTuple):
-    lesson: lessons.Lesson
-    is_lasting: bool = True
+_PROSE = {*HISTORY, "system", "instructions", "tools", "response_format", "text"}
+_OTHER_API = re.compile(r"(use|in|the) /?(v1/responses|responses api)")
+_MOST_TOOLS = re.compile(r"tools\W[^\d]*?max\w* (?:length|number of \w+ is|of) (\d{1,4})\b")
+_MOST_TOKENS = re.compile(
+    r"(?:at most|equal to|>|\[1,|maximum (?:value )?(?:of|is)) \W?(\d{3,7})\b"
+)
+_NO_SCHEMAS = re.compile(
+    r"not support\w* (the )?\W?(response.format|structured|json_schema)|response_format type"
+    r"|(json_schema|structured.outputs?)\W* (is |are )?not support"
+)
+_ROOM = (
+    r"(?P<prompt>\d{1,9}) \+ \d+ > (?P<window>\d{1,9})",
+    r"\d+ > (?P<window>\d{1,9}) - (?P<prompt>\d{1,9})",
+    r"length is (?P<window>\d{1,9}) tokens.*\((?P<prompt>\d{1,9}) (in the messages|of text)",
+)
+_LEAST_ROOM = 1024
 
 
 def advice_for(failure: Failure, request: Outgoing, *, crossed: bool) -> list[Advice]:
@@ -51,19 +43,17 @@ def advice_for(failure: Failure, request: Outgoing, *, crossed: bool) -> list[Ad
     if failure.status in (400, 422):
         found += _history(said, request)
         found += _limits(said, request)
-        found += _schemas(said, request, crossed)
-        found += _fields(said, failure.param, request)
+        found += _schemas(said, crossed)
+        found += about_a_field(said, failure.param, request)
     # Providers quote what they refuse, so a caller could put these words in their mouth.
-    options = encode([value for name, value in request.body.items() if name not in _SPOKEN])
-    if _NOT_TAKEN.search(options.decode().lower()):
+    options = encode({name: value for name, value in request.body.items() if name not in _PROSE})
+    if NOT_TAKEN.search(options.decode().lower()):
         return [Advice(advice.lesson, False) for advice in found]
     return found
 
 
 def _api(said: str, request: Outgoing) -> Iterator[Advice]:
-    if request.dialect.name == "chat" and re.search(
-        r"(use|in|the) /?(v1/responses|responses api)", said
-    ):
+    if request.dialect.name == "chat" and _OTHER_API.search(said):
         yield Advice(lessons.UseResponses(least_tools=int("tools" in said)))
         if "'none'" in said:
             yield Advice(lessons.NoEffortWithTools())
@@ -83,9 +73,10 @@ def _history(said: str, request: Outgoing) -> Iterator[Advice]:
         if re.search(r"invalid .*(in|of) .?(redacted_)?thinking.? block", said):
             yield Advice(lessons.ForgetThinking(), False)
         if re.search(r"role .?system", said):
-            yield Advice(lessons.NoSystemRole())
-        if "cache_control" in said and _NOT_TAKEN.search(said):
-            yield Advice(lessons.NoCacheMarks())
+            yield Advice(lessons.NoSystemRole(), bool(re.search("not support|unexpected", said)))
+        if "cache_control" in said and NOT_TAKEN.search(said):
+            is_about_one = re.search(r"messages\.\d|tools\.\d+\.(?!custom)|cannot", said)
+            yield Advice(lessons.NoCacheMarks(), not is_about_one)
     elif request.dialect.name == "chat":
         if re.search(r"missing a .?thought_signature", said):
             yield Advice(lessons.SignCalls())
@@ -97,110 +88,28 @@ def _history(said: str, request: Outgoing) -> Iterator[Advice]:
 
 def _limits(said: str, request: Outgoing) -> Iterator[Advice]:
     tools = len(request.body.get("tools") or ())
-    too_many = re.search(r"tools.*?max\w* (?:length|number of \w+ is|of) (\d{1,4})\b", said)
-    if too_many and "string" not in said and 0 < (most := int(too_many[1])) < tools:
+    if (stated := _MOST_TOOLS.search(said)) and 0 < (most := int(stated[1])) < tools:
         if request.dialect.name == "chat" and tools - request.server_tools > most:
             yield Advice(lessons.UseResponses(least_tools=most + 1))
         yield Advice(lessons.LimitTools(most))
-    for name in TOKEN_LIMITS:
-        stated = re.search(
-            r"(?:at most|equal to|>|\[1,|maximum (?:value )?(?:of|is)) \W?(\d{3,7})\b", said
-        )
-        limit = request.body.get(name)
-        if stated and name in said and type(limit) is int and limit > int(stated[1]):
-            yield Advice(
-                lessons.LimitTokens(int(stated[1])), not re.search("context|input|prompt", said)
-            )
+    if any(name in said for name in TOKEN_LIMITS) and (stated := _MOST_TOKENS.search(said)):
+        is_about_one = re.search("context|input|prompt|budget", said)
+        yield Advice(lessons.LimitTokens(int(stated[1])), not is_about_one)
 
 
 def _room_to_answer(said: str) -> Iterator[Advice]:
     """The prompt fits, but not together with the longest answer that was allowed."""
-    for pattern in (
-        r"(?P<prompt>\d{1,9}) \+ \d+ > (?P<window>\d{1,9})",
-        r"\d+ > (?P<window>\d{1,9}) - (?P<prompt>\d{1,9})",
-        r"length is (?P<window>\d{1,9}) tokens.*\((?P<prompt>\d{1,9}) (in the messages|of text)",
-    ):
+    for pattern in _ROOM:
         sizes = re.search(pattern, said)
-        if sizes and (room := int(sizes["window"]) - int(sizes["prompt"])) >= 1024:
+        if sizes and (room := int(sizes["window"]) - int(sizes["prompt"])) >= _LEAST_ROOM:
             yield Advice(lessons.LimitTokens(room), False)
 
 
-def _schemas(said: str, request: Outgoing, crossed: bool) -> Iterator[Advice]:
+def _schemas(said: str, crossed: bool) -> Iterator[Advice]:
     if "'additional_properties' must be explicitly set" in said:
         yield Advice(lessons.CloseObjects())
     elif re.search(r"invalid schema|too many strict|tools\.\d+\.custom: for|too complex", said):
         if crossed:
             yield Advice(lessons.NotStrict(), False)
-    elif re.search(r"json_schema|response.format|structured.output", said) and _NOT_TAKEN.search(
-        said
-    ):
-        is_about_model = re.search(r"\bmodel\b|response_format type", said)
-        yield Advice(lessons.AskForSchema(), bool(is_about_model))
-
-
-def _fields(said: str, param: str | None, request: Outgoing) -> Iterator[Advice]:
-    if "cannot both" in said and "top_p" in said:
-        yield Advice(lessons.Drop("top_p", beside=("temperature",)))
-    elif re.search(r"tool.choice", said) and _NOT_TAKEN.search(said):
-        yield Advice(lessons.AskForTool())
-    elif re.search(r"thinking\.type\.|adaptive thinking", said) and _NOT_TAKEN.search(said):
-        yield Advice(lessons.AdaptiveThinking())
-        yield from _drop("thinking", said, request)
-    elif places := _PLACE.findall(said):
-        for place in dict.fromkeys(places):
-            yield from _field(place.replace('"', "").replace(",", "."), said, request)
-    elif _NOT_TAKEN.search(said) or param in ("stop", *_EFFORTS) or "effort" in said:
-        yield from _field(_subject(said, param, request), said, request)
-
-
-def _subject(said: str, param: str | None, request: Outgoing) -> str:
-    """The field that a refusal is about."""
-    if inner := re.search(r"messages\W+\d+.*property '(\w+)' is unsupported", said):
-        return f"messages.0.{inner[1]}"
-    if param and re.fullmatch(r"[\w.\[\]]+", param):
-        return param
-    words = re.findall(r"[a-z_][\w.\[\]]*\w", said)
-    if "effort" in words:
-        return next((path for path in _EFFORTS if request.get(path)), "")
-    named = (w for w in words if w != "model" and re.split(r"[.\[]", w)[0] in request.body)
-    return next(iter(_QUOTED.findall(said)), "") or next(named, "")
-
-
-def _field(path: str, said: str, request: Outgoing) -> Iterator[Advice]:
-    value = request.get(path)
-    if inner := _IN_MESSAGE.fullmatch(path):
-        if inner[1] not in _ESSENTIAL and _NO_SUCH_FIELD.search(said):
-            yield Advice(lessons.DropFromMessages(inner[1]))
-    elif value is None:
-        return
-    elif path in TOKEN_LIMITS[:2]:
-        if request.dialect.name == "chat" and _NO_SUCH_FIELD.search(said):
-            yield Advice(lessons.Rename(path, TOKEN_LIMITS[path == TOKEN_LIMITS[0]]))
-    elif path in ("stop", "stop_sequences"):
-        yield Advice(lessons.ApplyStops(), bool(_NO_SUCH_FIELD.search(said)))
-    elif path in _EFFORTS:
-        nearest = _NEAREST_EFFORT.get(str(value))
-        if nearest and not _NO_SUCH_FIELD.search(said):
-            yield Advice(lessons.NearestEffort(path, value, nearest))
-        yield from _drop(path, said, request)
-    elif _is_hint(path):
-        yield from _drop(path, said, request)
-
-
-def _is_hint(path: str) -> bool:
-    top = path.partition(".")[0]
-    if top == "output_config":  # holds the answer's format too
-        return "." in path and not path.startswith("output_config.format")
-    return path == "text.verbosity" or (is_hint(top) and top != "stream")
-
-
-def _drop(path: str, said: str, request: Outgoing) -> Iterator[Advice]:
-    given = request.get(path)
-    is_any_number = (
-        type(given) in (int, float)
-        and "model" in said
-        and not (_ABOUT_A_NUMBER.search(said) or re.search(r"(?<![\w.-])-?\d", said))
-    )
-    value = None if is_any_number or _NO_SUCH_FIELD.search(said) else encode(given)
-    is_lasting = len(value or b"") <= _LONGEST_VALUE and not _CONDITION.search(said)
-    yield Advice(lessons.Drop(path, value), is_lasting)
+    elif _NO_SCHEMAS.search(said):
+        yield Advice(lessons.AskForSchema())

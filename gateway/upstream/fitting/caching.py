@@ -4,6 +4,7 @@ A prefix is therefore marked only where a later request can read it.
 """
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Raw
@@ -11,7 +12,8 @@ from msgspec.json import encode
 
 from gateway.dialects.translation import text_part
 from gateway.messages import Json
-from gateway.upstream.fitting.outgoing import decoded
+from gateway.upstream.fitting.outgoing import Outgoing, decoded
+from gateway.upstream.request import ModelRequest
 
 _MARK = {"cache_control": {"type": "ephemeral"}}
 _ANY_MARK = re.compile(rb'"cache_control":\{[^{}]*"ephemeral"')
@@ -21,15 +23,30 @@ _LEAST_BYTES = 1500
 
 def is_worth_marking(encoded: bytes) -> bool:
     """A client that sets marks knows best, and there is room for only four."""
-    return len(encoded) >= _LEAST_BYTES and not _ANY_MARK.search(encoded)
+    return len(encoded) >= _LEAST_BYTES and not (
+        b"ephemeral" in encoded and _ANY_MARK.search(encoded)
+    )
 
 
-def preamble_of(body: Json) -> int:
-    """Stands for the tools and the system prompt, which many conversations may share."""
-    return hash(encode([body["model"], body.get("tools"), body.get("system")]))
+def mark(outgoing: Outgoing, request: ModelRequest, has_seen: Callable[[int], bool]) -> int | None:
+    """For a lone question, returns a hash of its preamble: the tools and the system prompt.
+
+    That is marked only if the upstream `has_seen` it before.
+    """
+    body, preamble = outgoing.body, None
+    has_talked = any(m.role == "assistant" and not m.calls for m in request.messages)
+    goes_on = request.goes_on or has_talked or bool(request.prompt.tools)
+    if request.first_round and not goes_on:
+        preamble = hash(encode([body["model"], body.get("tools"), body.get("system")]))
+    if preamble is None or has_seen(preamble):
+        _mark_preamble(body)
+    # The next round is not forced, and a change of choice loses the cached messages.
+    is_forced = outgoing.get("tool_choice.type") in ("any", "tool")
+    _mark_history(body, goes_on=goes_on and not (is_forced or "tool_choice" in outgoing.dropped))
+    return preamble
 
 
-def mark_preamble(body: Json) -> None:
+def _mark_preamble(body: Json) -> None:
     """The tools get a mark of their own, since they outlast a system prompt that changes."""
     tools: list[Json | Raw] = body.get("tools") or []
     if tools and not (last := decoded(tools[-1])).get("defer_loading"):
@@ -38,7 +55,7 @@ def mark_preamble(body: Json) -> None:
         body["system"] = _marked(system)
 
 
-def mark_history(body: Json, *, goes_on: bool) -> None:
+def _mark_history(body: Json, *, goes_on: bool) -> None:
     """Where the last request ended, to read what that wrote: a later mark looks only 20 blocks
     back. And at the end, if the history `goes_on`.
     """

@@ -1,6 +1,7 @@
 """What can be learned about a model: each lesson is one small change to the requests it gets."""
 
 import hashlib
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.json import encode
@@ -8,7 +9,7 @@ from msgspec.json import encode
 from gateway.dialects.chat import DIALECT as CHAT
 from gateway.messages import Json
 from gateway.upstream.fitting import schemas, upfront
-from gateway.upstream.fitting.outgoing import TOKEN_LIMITS, Outgoing, with_text
+from gateway.upstream.fitting.outgoing import TOKEN_LIMITS, Outgoing, kind_of, with_text
 
 _THINKING = ("thinking", "redacted_thinking")
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -18,6 +19,13 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 class Lesson(Struct, frozen=True):
     def apply(self, request: Outgoing) -> None:
         """Does nothing for a lesson that bears on how the request is written in the first place."""
+
+
+class Advice(NamedTuple):
+    """A lesson to try, and whether it holds for the model's other requests if it works."""
+
+    lesson: Lesson
+    is_lasting: bool = True
 
 
 class UseResponses(Lesson, frozen=True):
@@ -64,7 +72,7 @@ class Rename(Lesson, frozen=True):
 
 class NearestEffort(Lesson, frozen=True):
     path: str
-    refused: str | None
+    refused: str
     nearest: str
 
     def apply(self, request: Outgoing) -> None:
@@ -165,11 +173,12 @@ class NotStrict(Lesson, frozen=True):
 
 
 class DropFromMessages(Lesson, frozen=True):
+    kind: str
     name: str
 
     def apply(self, request: Outgoing) -> None:
         def without(message: Json) -> Json:
-            if self.name not in message:
+            if self.name not in message or kind_of(message) != self.kind:
                 return message
             request.dropped.append(f"messages.{self.name}")
             return {name: value for name, value in message.items() if name != self.name}

@@ -45,9 +45,11 @@ class Outgoing(Struct):
             self.put(above, holder or None)
 
     def drop(self, path: str) -> None:
-        if self.get(path) is not None:
+        if self.get(path) is None:
+            self.body.pop(path, None)  # some refuse even a null
+        else:
             self.dropped.append(path)
-        self.put(path, None)
+            self.put(path, None)
 
     def change_messages(self, change: Callable[[Json], Json]) -> None:
         for name in HISTORY:
@@ -70,6 +72,10 @@ class Outgoing(Struct):
 
 def decoded(tool: Json | Raw) -> Json:
     return decode(tool, type=dict) if isinstance(tool, Raw) else tool
+
+
+def kind_of(message: Json) -> str:
+    return str(message.get("role") or message.get("type"))
 
 
 def with_text(message: Json, text: str) -> Json:

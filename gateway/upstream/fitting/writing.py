@@ -1,0 +1,108 @@
+"""Writes one request for one upstream."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.json import encode
+
+from gateway.dialects import UPSTREAMS, hints
+from gateway.dialects.base import Dialect, ModelCall
+from gateway.messages import Message
+from gateway.streaming import history
+from gateway.upstream.fitting import caching, upfront
+from gateway.upstream.fitting.lessons import (
+    ApplyStops,
+    Lesson,
+    NoCacheMarks,
+    NoToolImages,
+    UseResponses,
+)
+from gateway.upstream.fitting.outgoing import Outgoing
+from gateway.upstream.request import ModelRequest, Written
+from gateway.upstream.router import Target
+
+_CHAT_ID = re.compile(".{1,40}")
+
+
+def reads_calls(request: ModelRequest, target: Target) -> bool:
+    """Whether the reply's text is to be searched for calls."""
+    return target.connection.settings.text_tool_calls and request.may_call
+
+
+def relayed(request: ModelRequest, target: Target) -> Written:
+    dialect, forwards = target.connection.dialect, not reads_calls(request, target)
+    call = _call(request, target, dialect, request.messages, dialect.legal_id, forwards)
+    body = encode(dialect.request(call))
+    return Written(dialect, body, request.prompt.headers, call.stream, forwards)
+
+
+def fitted(
+    request: ModelRequest, target: Target, lessons: Sequence[Lesson]
+) -> tuple[Outgoing, Written]:
+    prompt, connection = request.prompt, target.connection
+    dialect, own_tools = connection.dialect, len(request.server_tools)
+    tools = own_tools + len(prompt.tools)
+    if any(type(each) is UseResponses and tools >= each.least_tools for each in lessons):
+        dialect = UPSTREAMS["responses"]
+    at_home, stops = prompt.dialect == dialect.name, prompt.options.get("stop")
+    if stops and dialect.name == "anthropic" and upfront.has_blank(stops):
+        lessons = (*lessons, ApplyStops())
+    reads_text = (stops and ApplyStops() in lessons) or reads_calls(request, target)
+    forwards = request.forward and at_home and not reads_text
+
+    messages, dropped = request.messages, hints.dropped(prompt, dialect)
+    if NoToolImages() in lessons:
+        messages = list(map(upfront.without_tool_images, messages))
+        dropped += ["images"] if messages != request.messages else []
+    messages = upfront.one_system_message(messages, dialect.name)
+    call = _call(request, target, dialect, messages, dialect.legal_id or _CHAT_ID, forwards)
+    headers = prompt.headers if at_home else {}
+    outgoing = Outgoing(dialect, dialect.request(call), headers, dropped, own_tools)
+    if listed := outgoing.body.get("tools"):
+        outgoing.body["tools"] = connection.memory.portable_tools(encode(listed))
+        if dialect.name == "chat":
+            upfront.limit_tools(outgoing, max(upfront.MOST_TOOLS, len(prompt.tools)))
+    upfront.fit_fields(outgoing)
+    for lesson in lessons:
+        lesson.apply(outgoing)
+
+    body, preamble = encode(outgoing.body), None
+    may_mark = dialect.name == "anthropic" and connection.settings.cache_marks
+    if may_mark and NoCacheMarks() not in lessons and caching.is_worth_marking(body):
+        preamble = caching.mark(outgoing, request, connection.memory.has_seen)
+        body = encode(outgoing.body)
+    names = hints.header_safe(outgoing.dropped)
+    return outgoing, Written(
+        dialect, body, outgoing.headers, call.stream, forwards, names, preamble
+    )
+
+
+def _call(
+    request: ModelRequest,
+    target: Target,
+    dialect: Dialect,
+    messages: list[Message],
+    legal_id: re.Pattern[str] | None,
+    forwards: bool,
+) -> ModelCall:
+    prompt = request.prompt
+    if prompt.opaque and prompt.dialect != dialect.name:
+        raise history.inexpressible(prompt.opaque, dialect.name)
+    messages = history.fit(
+        messages,
+        dialect=dialect.name,
+        upstream=target.connection.name,
+        is_fallback=target.is_fallback,
+        legal_id=legal_id,
+        foreign_id=dialect.foreign_id,
+    )
+    return ModelCall(
+        prompt=prompt,
+        model=target.model,
+        messages=messages,
+        server_tools=request.server_tools.declarations(dialect),
+        first_round=request.first_round,
+        # Only a call that is purely relayed gains nothing from streaming.
+        stream=request.stream or bool(request.server_tools) or not forwards,
+        upstream=target.connection.settings,
+    )
