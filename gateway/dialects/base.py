@@ -80,6 +80,7 @@ class Reader(ABC):
     def finish_for(self, reason: str) -> Finish:
         """A reason that is not understood vouches for no call that is still open."""
         is_whole = all(call.written.closed for call in self.reply.calls)
+        self.reply.filled_window = "window" in reason or "model_length" in reason
         return finish_of(reason) or ("stop" if is_whole else "length")
 
     def feed(self, events: list[bytes]) -> bool:

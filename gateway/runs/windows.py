@@ -42,19 +42,26 @@ class Windows:
         earlier = scope, plan.model, plan.request.previous or ""
         budget = self._budgets.get(key) or self._budgets.get(earlier)
         messages = shortened(request.messages, budget) if budget else request.messages
-        boldness = 1
+        rungs = 1
         while True:
+            refusal = None
             try:
                 await call_model(replace(request, messages=messages), reply)
-                break
+                if not reply.filled_window:
+                    break
             except GatewayError as error:
                 if error.failure.code != TOO_LONG or reply.has_output:
                     raise
-                refused = size(messages)
-                budget = int(_RUNG ** (math.ceil(math.log(refused, _RUNG)) - boldness)) - 1
-                messages, boldness = shortened(request.messages, budget), 2
-                if size(messages) >= refused:
-                    raise
+                refusal = error
+            too_much = size(messages)
+            budget = int(_RUNG ** (math.ceil(math.log(too_much, _RUNG)) - rungs)) - 1
+            messages, rungs = shortened(request.messages, budget), 2
+            if size(messages) >= too_much:  # there is nothing left to cut
+                if refusal:
+                    raise refusal
+                return
+            if reply.has_output:  # an answer that the window cut short: the next will have room
+                break
         if budget:  # only one that worked: a single huge question must not shrink later turns
             self._budgets.pop(key, None)
             self._budgets[key] = budget

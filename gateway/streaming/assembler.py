@@ -94,13 +94,13 @@ class Assembler:
         self.cost: float | None = None
         self.author: Author | None = None
         self.spoke_at: int | None = None
-        self.was_rewritten = False
+        self.was_rewritten = self.filled_window = False
         self._stages: list[TextStage] = []
         self.has_other_output = self.is_settled = self.is_stopped = self._was_staged = False
 
     def begin(self, author: Author, stages: Sequence[TextStage] = ()) -> None:
         """Before each try. An earlier one has at most reasoned. Frames cannot pass `stages`."""
-        self._stages, self._was_staged = list(stages), False
+        self._stages, self._was_staged, self.filled_window = list(stages), False, False
         self.author, self.finish, self.usage, self._size_at_finish = author, None, None, -1
 
     @property

@@ -43,7 +43,8 @@ async function aiSdk({ url, headers, chat: id }) {
     regenerate: () => chat.regenerate(),
     resume: () => chat.resumeStream(),
     stop: () => chat.stop(),
-    async answer({ approved, reason, output }) {
+    async answer({ approved, reason, output, edited }) {
+      for (const part of edited ? inState("approval-requested") : []) part.approval.arguments = edited;
       for (const part of output === undefined ? [] : inState("input-available"))
         await chat.addToolOutput({ tool: "locate", toolCallId: part.toolCallId, output });
       for (const part of approved === undefined ? [] : inState("approval-requested"))
@@ -104,10 +105,10 @@ async function agUi({ url, headers, chat }) {
       return run();
     },
     stop: () => agent.abortRun(),
-    answer({ approved, reason, output }) {
+    answer({ approved, reason, output, edited }) {
       for (const { id } of calls().filter((c) => c.function.name === "locate" && !resultOf(c)))
         agent.addMessage({ id: `mine-${id}`, role: "tool", toolCallId: id, content: JSON.stringify(output) });
-      return run({ status: "resolved", payload: { approved, reason } });
+      return run({ status: "resolved", payload: { approved, reason, editedArgs: edited } });
     },
     text: () => textOf("assistant"),
     view: () => ({

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from gateway import tool
-from tests.support.model import calls, json_reply, says
+from tests.support.model import Reply, calls, end, json_reply, says, token
 
 WINDOW = 20_000
 TOO_LONG = {"error": {"message": "Too long.", "code": "context_length_exceeded"}}
@@ -90,3 +90,13 @@ async def test_a_clients_own_history_is_never_cut(path, model, start):
     response = await (await start()).http.post(path, json=body)
     assert response.json()["error"]["code"] == "context_length_exceeded"
     assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize("said", ["", "Half an"])
+async def test_an_answer_that_fills_the_window_makes_room(said, model, start):
+    model.script(windowed())
+    await talk(gateway := await start(), 5)
+    model.script(Reply(token(said), end("model_context_window_exceeded")), windowed("Whole"))
+    assert (await gateway.run(conversation="c"))[-1]["text"] == (said or "Whole")
+    await talk(gateway, 1)
+    assert len(model.requests[-1].body["messages"]) < 10

@@ -78,9 +78,13 @@ class _Context(Struct, gc=False):
     value: str
 
 
-class _Verdict(Struct, gc=False):
+class _Verdict(Struct, gc=False, rename="camel", forbid_unknown_fields=True):
+    """`editedArgs` is the protocol's name for what the gateway's own doors call `arguments`."""
+
     approved: bool | None = None
     reason: str | None = None
+    edited_args: Json | None = None
+    arguments: Json | None = None
 
 
 class _Resume(Struct, gc=False, rename="camel"):
@@ -95,7 +99,8 @@ class _Resume(Struct, gc=False, rename="camel"):
     def resolution(self) -> Resolution:
         verdict = self.payload or _Verdict()
         approved = self.status == "resolved" and verdict.approved
-        return Resolution(self.interrupt_id, approved, verdict.reason)
+        edited = verdict.edited_args if verdict.arguments is None else verdict.arguments
+        return Resolution(self.interrupt_id, approved, verdict.reason, arguments=edited)
 
 
 class _Input(Struct, gc=False, rename="camel"):

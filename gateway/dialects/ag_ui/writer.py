@@ -11,7 +11,11 @@ from gateway.streaming import jsontext
 
 _VERDICT = {
     "type": "object",
-    "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
+    "properties": {
+        "approved": {"type": "boolean"},
+        "reason": {"type": "string"},
+        "editedArgs": {"type": "object"},
+    },
     "required": ["approved"],
 }
 _USAGE = {
@@ -48,6 +52,8 @@ class AgUiWriter(FrontEndWriter):
         self.send(
             "TOOL_CALL_START", toolCallId=call.id, toolCallName=call.name, parentMessageId=self.step
         )
+
+    reopen_call = begin_call
 
     def add_arguments(self, call: ShownCall, fragment: str) -> None:
         if fragment:

@@ -17,6 +17,7 @@ class _Approval(Struct, gc=False):
     id: str
     approved: bool | None = None
     reason: str | None = None
+    arguments: Json | None = None
 
 
 class _Part(Struct, gc=False, rename="camel"):
@@ -130,7 +131,8 @@ def _answers(parts: list[_Part]) -> list[Resolution]:
         if part.type == "step-start":
             answers.clear()
         elif part.state == "approval-responded" and (verdict := part.approval):
-            answers.append(Resolution(verdict.id, bool(verdict.approved), verdict.reason))
+            approved, edited = bool(verdict.approved), verdict.arguments
+            answers.append(Resolution(verdict.id, approved, verdict.reason, arguments=edited))
         elif result := part.result():
             answers.append(Resolution(part.tool_call_id, content=result[0], is_error=result[1]))
     return answers

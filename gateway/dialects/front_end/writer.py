@@ -184,6 +184,10 @@ class FrontEndWriter(Writer):
         if not call.is_whole:
             call.is_whole, call.arguments = True, arguments
             self.complete_call(call, for_user)
+        elif arguments is not None and arguments != call.arguments:  # edited with its approval
+            call.arguments, call.fragments = arguments, []
+            self.reopen_call(call)
+            self.complete_call(call, for_user)
 
     def _settle(self, id: str, content: str, is_error: bool, *, denied: bool = False) -> None:
         if call := self._open.pop(id, None):
@@ -220,6 +224,9 @@ class FrontEndWriter(Writer):
     @abstractmethod
     def complete_call(self, call: ShownCall, for_user: bool) -> None:
         """`for_user` says that the call now waits on the user."""
+
+    def reopen_call(self, call: ShownCall) -> None:
+        """The call is about to be completed again, with other arguments."""
 
     def ask(self, call: ShownCall, answer: Resolution | None) -> None:
         """The call needs approval. In a replay, it may already have its `answer`."""

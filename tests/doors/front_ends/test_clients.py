@@ -85,6 +85,21 @@ async def test_approvals_results_and_denials_continue_one_run(model, start, user
     ]
 
 
+async def test_a_rule_asks_and_the_approval_changes_the_arguments(model, start, user, refunded):
+    @tool(approval=lambda arguments, ctx: arguments["order"] > 100)
+    async def refund(order: int) -> str:
+        refunded.append(order)
+        return "refunded"
+
+    model.script(calls(("refund", {"order": 7}), ("refund", {"order": 700})), says("Done."))
+    await user.open(await start(refund))
+    assert ((await user.say("Refund"))["approvals"], refunded) == (1, [7])
+    seen = await user.answer(approved=True, edited={"order": 70})
+    assert [call["input"] for call in seen["calls"]] == [{"order": 7}, {"order": 70}]
+    assert (seen["text"], refunded) == ("Done.", [7, 70])
+    assert 'changed the arguments to {"order":70}' in told(model)[1]
+
+
 async def test_a_model_that_says_nothing_after_a_clients_result_is_asked_once(model, start, user):
     model.script(calls(("locate", {})), says())
     await user.open(await start())
