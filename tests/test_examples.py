@@ -29,6 +29,7 @@ async def test_the_fastapi_example(model, monkeypatch):
     model.script(calls(("find_order", {"order_id": 7})), says("Shipped."))
     async with serving(runpy.run_path(ROOT / "examples/fastapi_app.py")["app"]) as server:
         response = await server.http.post("/ai/chat", json={"message": "Order 7?"})
+        assert "data: Shipped." in (await server.http.get("/orders/7/status")).text
         assert (await server.http.get("/ai/")).headers["content-type"].startswith("text/html")
     assert response.json() == {"reply": "Shipped."}
     assert '"status":"shipped"' in model.requests[1].body["messages"][-1]["content"]

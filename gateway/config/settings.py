@@ -122,7 +122,7 @@ class Limits(Table, frozen=True):
 
     body_bytes: Annotated[Positive, _about("One request body or WebSocket frame.")] = 32 * MIB
     json_values: Annotated[Positive, _about("Numbers, strings, lists and objects in one.")] = (
-        1_000_000
+        500_000
     )
     header_bytes: Annotated[Positive, _about("A request's headers, if they come in parts.")] = (
         64 * 1024

@@ -167,7 +167,7 @@ async def test_a_socket_holds_only_so_much_and_leaves_nothing(model, start, conn
     await client.begin(input="hi")
     await client.connection.close()
     await model.requests[-1].hung_up.wait()
-    await asyncio.gather(*(run.task for run in gateway.app.runs.node.runs.values()))
+    await asyncio.gather(*(run.task for run in gateway.app.manager.node.runs.values()))
     assert await stray_tasks(gateway) == []
 
 
