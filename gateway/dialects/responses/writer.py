@@ -248,6 +248,7 @@ class ResponseWriter(BlockWriter):
         if failure := failure_of(done):
             # The documented event has these fields at its top, but the SDK raises only for `error`.
             body = openai_error(failure)
+            body["error"]["code"] = str(body["error"]["code"] or failure.code)  # always text here
             self.send(body["error"] | body | {"type": "error"})
             response |= {"status": "failed"} | body
         else:
