@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from gateway.callers import Positive
@@ -69,7 +70,8 @@ def parse(body: Json, headers: Mapping[str, str]) -> tuple[RunRequest, Writer | 
     )
     previous = run_of(fields.previous_response_id) if fields.previous_response_id else None
     request = replace(request, keep=fields.store is not False, previous=previous)
-    writer = ResponseWriter(_ECHOED | present(**{name: body.get(name) for name in _ECHOED}))
+    echoed = _ECHOED | present(**{name: body.get(name) for name in _ECHOED})
+    writer = ResponseWriter(echoed | {"tools": Raw(encode(echoed["tools"]))})  # sent three times
     return request, writer if fields.stream else BlockCollector(writer)
 
 

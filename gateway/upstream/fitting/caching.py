@@ -21,6 +21,18 @@ _LEAST_BYTES = 1500
 """No model caches under 512 tokens."""
 
 
+def encode_past(body: Json) -> None:
+    """What comes before any mark is encoded once, though the body is encoded again with marks."""
+    messages = body["messages"]
+    if (end := _last_request_end(messages)) > 0:
+        body["messages"] = [Raw(memoryview(encode(messages[:end]))[1:-1]), *messages[end:]]
+
+
+def _last_request_end(messages: list[Json]) -> int:
+    answers = (n for n in range(len(messages) - 1, 0, -1) if messages[n]["role"] == "assistant")
+    return next(answers, 0) - 1
+
+
 def is_worth_marking(encoded: bytes) -> bool:
     """A client that sets marks knows best, and there is room for only four."""
     return len(encoded) >= _LEAST_BYTES and not (
@@ -34,8 +46,8 @@ def mark(outgoing: Outgoing, request: ModelRequest, has_seen: Callable[[int], bo
     That is marked only if the upstream `has_seen` it before.
     """
     body, preamble = outgoing.body, None
-    has_talked = any(m.role == "assistant" and not m.calls for m in request.messages)
-    goes_on = request.goes_on or has_talked or bool(request.prompt.tools)
+    said = (m.role == "assistant" and not m.calls for m in request.messages)
+    goes_on = request.goes_on or bool(request.prompt.tools) or any(said)
     if request.first_round and not goes_on:
         preamble = hash(encode([body["model"], body.get("tools"), body.get("system")]))
     if preamble is None or has_seen(preamble):
@@ -60,8 +72,7 @@ def _mark_history(body: Json, *, goes_on: bool) -> None:
     back. And at the end, if the history `goes_on`.
     """
     messages = body["messages"] = list(body["messages"])
-    answers = (n for n in range(len(messages) - 1, 0, -1) if messages[n]["role"] == "assistant")
-    ends = [next(answers, 0) - 1, len(messages) - 1 if goes_on else -1]
+    ends = [_last_request_end(messages), len(messages) - 1 if goes_on else -1]
     for n in ends:
         if n >= 0:
             messages[n] = messages[n] | {"content": _marked(messages[n]["content"])}

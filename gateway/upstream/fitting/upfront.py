@@ -26,18 +26,16 @@ def one_system_message(messages: list[Message], dialect: str) -> list[Message]:
     """
     if dialect == "responses":
         return messages
-    # One with no content held only settings, of a kind that its own dialect keeps in the history.
-    messages = [
-        m for m in messages if m.chat.get("content") or m.dialect == dialect or not m.is_system
-    ]
     leading = list(takewhile(lambda message: message.is_system, messages))
-    rest = [
-        replace(m, chat=as_reminder(m.chat), native=None)
-        if m.is_system and not (m.native and m.dialect == dialect)
-        else m
-        for m in messages[len(leading) :]
-    ]
-    if dialect == "chat" and leading and (leading[1:] or leading[0].role != "system"):
+    rest = []
+    for message in messages[len(leading) :]:
+        if not message.is_system or (message.native and message.dialect == dialect):
+            rest.append(message)
+        elif message.chat.get("content"):  # else it held only settings, for its own dialect
+            rest.append(replace(message, chat=as_reminder(message.chat), native=None))
+    if dialect == "chat" and not any(m.chat.get("content") for m in leading):
+        leading = []
+    elif dialect == "chat" and (leading[1:] or leading[0].role != "system"):
         opaque = [message for message in leading if message.opaque]  # to be refused by name
         leading = opaque or [Message({"role": "system", "content": _joined(leading)})]
     return leading + rest

@@ -66,8 +66,9 @@ def fitted(
     for lesson in lessons:
         lesson.apply(outgoing)
 
+    if may_mark := dialect.name == "anthropic" and connection.settings.cache_marks:
+        caching.encode_past(outgoing.body)
     body, preamble = encode(outgoing.body), None
-    may_mark = dialect.name == "anthropic" and connection.settings.cache_marks
     if may_mark and NoCacheMarks() not in lessons and caching.is_worth_marking(body):
         preamble = caching.mark(outgoing, request, connection.memory.has_seen)
         body = encode(outgoing.body)
