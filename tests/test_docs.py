@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -132,6 +133,16 @@ async def test_the_drop_in_snippet(model, start):
         await printed_by(gateway, sys.executable, "-c", code)
     told = [request.body["messages"][-1]["content"] for request in model.requests[1::2]]
     assert len(told) == 3 and all("France" in result for result in told)
+
+
+def test_the_hooks_snippet_runs_and_passes_strict_mypy(tmp_path):
+    (path := tmp_path / "hooked.py").write_text(snippets(ROOT / "docs/your-code.md", "python")[0])
+    printed = subprocess.check_output([sys.executable, path], text=True)
+    assert "u42 calls refund" in printed and "Sent to [card]." in printed
+    with path.open("a") as file:
+        file.write("@hooks.filter_text\ndef wrong(text: str, ctx: hooks.Context) -> int: return 1")
+    checked = subprocess.run([sys.executable, "-m", "mypy", path], cwd=ROOT, capture_output=True)
+    assert re.findall(rb"hooked.py:\d+: error: .*\[(.*)\]", checked.stdout) == [b"type-var"]
 
 
 async def test_the_keys_and_tokens_snippets(model, launch, tmp_path):

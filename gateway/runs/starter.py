@@ -72,13 +72,14 @@ class Starter:
         rights.check_model(caller, model)
         rights.check_prompt(caller, request.prompt)
         request, tools = offer(self._services, request, caller, model)
-        self._check(request, tools)
+        self._check(request, model, tools)
         return model, request, tools
 
-    def _check(self, request: RunRequest, tools: Toolset) -> None:
-        prompt, most = request.prompt, self._services.settings.max_rounds
+    def _check(self, request: RunRequest, model: str, tools: Toolset) -> None:
+        prompt, agent = request.prompt, self._services.router.agents.get(model)
+        most = (agent and agent.max_rounds) or self._services.settings.max_rounds
         if request.max_rounds and request.max_rounds > most:
-            raise BadRequest(f"`max_rounds` is at most {most} on this gateway.", "max_rounds")
+            raise BadRequest(f"`max_rounds` is at most {most} here.", "max_rounds")
         if tools and (prompt.options.get("n") or 1) > 1:
             raise BadRequest("`n` above 1 needs `server_tools: []`: tools follow one choice.", "n")
         if request.rewind and not request.conversation:
