@@ -15,6 +15,10 @@ from gateway.tools.toolset import Registered, Toolset
 log = logging.getLogger("gateway")
 
 
+class _Withheld(Toolset):
+    is_withheld = True
+
+
 class Registry:
     """`named` says that the operator chose these tools, so drop-in doors offer them unasked."""
 
@@ -76,7 +80,7 @@ class Registry:
             request.interactive,
             *(tuple(holder.tools) for holder in caller.lineage if holder.tools is not None),
         )
-        return Toolset() if prompt.options.get("tool_choice") == "none" else selected
+        return _Withheld() if selected and prompt.options.get("tool_choice") == "none" else selected
 
     def _selection(
         self,

@@ -36,6 +36,9 @@ class Toolset(dict[str, Registered]):
     finder: str | None = None
     """The name of the tool that searches the others, where they are too many to offer."""
 
+    is_withheld = False
+    """Empty only because this one request wants no calls."""
+
     def __init__(self, tools: Iterable[Registered] = ()) -> None:
         super().__init__((registered.tool.name, registered) for registered in tools)
         self._declarations: dict[str, msgspec.Raw] = {}

@@ -10,6 +10,8 @@ from gateway.messages import Message, Prompt
 
 
 class ServerTools(Protocol):
+    is_withheld: bool
+
     def __len__(self) -> int: ...
 
     def values(self) -> Iterable[Any]: ...
@@ -37,7 +39,8 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     def is_relayed(self) -> bool:
         """A drop-in client's request, to which the gateway has added nothing."""
         given = len(self.prompt.instructions) + len(self.prompt.messages)
-        return self.forward and not self.server_tools and len(self.messages) == given
+        has_tools = self.server_tools or self.server_tools.is_withheld
+        return self.forward and not has_tools and len(self.messages) == given
 
     @property
     def may_call(self) -> bool:

@@ -182,6 +182,15 @@ async def test_thinking_goes_on_after_the_prefix_changes():
         assert kept > 1 and len(gateway.provider.refusals) == 1
 
 
+async def test_a_turn_that_wants_no_calls_is_fitted_like_the_others():
+    async with strict_gateway("anthropic", ODD, model=CLAUDE[0]) as gateway:
+        first = (await gateway.http.post("/v1/messages", json={"messages": [ASK]})).json()
+        assert first["content"][0]["type"] == "thinking"
+        messages = [ASK, {"role": "assistant", "content": first["content"]}, ASK]
+        body = {"messages": messages, "tool_choice": {"type": "none"}}
+        assert (await gateway.http.post("/v1/messages", json=body)).status_code == 200
+
+
 async def test_every_page_of_models_is_listed():
     async with strict_gateway("anthropic") as gateway:
         gateway.provider.models = [f"model-{n}" for n in range(1100)]
