@@ -19,6 +19,10 @@ class Quota(Struct, frozen=True, forbid_unknown_fields=True):
     tokens_per_day: Annotated[
         Positive | None, Meta(description="Per UTC day. Checked when a run starts.")
     ] = None
+    usd_per_day: Annotated[
+        Annotated[float, Meta(gt=0, le=1e6)] | None,
+        Meta(description="The same in US dollars. A model of unknown price is refused."),
+    ] = None
 
 
 class Caller(Struct, frozen=True):

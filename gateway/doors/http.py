@@ -19,12 +19,13 @@ from gateway.errors import BadRequest, NotFound
 from gateway.events import PublicEvent
 from gateway.messages import Json
 from gateway.runs.manager import Runs, RunState
-from gateway.runs.rights import check_model
+from gateway.runs.rights import check_model, check_price
 from gateway.runs.services import Services
 from gateway.store import quotas
 from gateway.store.plan import new_run_id
 from gateway.streaming.jsontext import checked
 from gateway.upstream import relay
+from gateway.upstream.cost import cost_of
 
 _EVENTS = {SSE: PublicEvent}
 _RUN = (
@@ -139,16 +140,21 @@ class HttpDoors:
     )
     async def _embeddings(self, visit: Visit) -> Response:
         services, caller, body = self._services, visit.caller, await visit.json()
-        check_model(caller, checked(body, relay.EmbeddingsRequest).model)
-        key, id, answer = self._gate.upstream_key(visit.headers), new_run_id(), b""
+        check_model(caller, model := checked(body, relay.EmbeddingsRequest).model)
+        key, id, router = self._gate.upstream_key(visit.headers), new_run_id(), services.router
+        tokens, rates = 0, None
         if limited := quotas.is_limited(caller):
+            await check_price(caller, model, router)
+            rates = await router.rates(router.first_choice(model))
             await quotas.admit(services.store, caller, id, services.node)
         try:
-            asking = relay.embeddings(services.router, self._settings, body, key)
+            asking = relay.embeddings(router, self._settings, body, key)
             answer = await while_connected(visit.request.receive, asking) or b""
+            if limited:  # one that its client left reports nothing, but is not free
+                tokens = relay.tokens_used(answer) or len(msgspec.json.encode(body)) // 4
         finally:
-            if limited:
-                services.writer.post(quotas.release(caller, id, relay.tokens_used(answer)))
+            usage = {"prompt_tokens": tokens, "completion_tokens": 0, "total_tokens": tokens}
+            services.writer.post(quotas.release(caller, id, tokens, cost_of(usage, rates) or 0))
         return json_response(answer)
 
     @Operation("GET /v1/tools", "The tools that the caller may use")

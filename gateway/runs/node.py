@@ -209,7 +209,7 @@ class Node:
         """It is due at once, since an answer may be on its way to this node."""
         writes = handing_over(run.id, self._id, PARKED)
         with suppress(StoreError, Refused):  # then another node parks it, once this one is gone
-            await run.recorder.barrier([*writes, *quotas.release(run.plan.caller, run.id, 0)])
+            await run.recorder.barrier([*writes, *quotas.release(run.plan.caller, run.id)])
 
     async def close(self) -> None:
         await self.drain(0)

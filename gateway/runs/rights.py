@@ -4,6 +4,7 @@ from gateway.callers import Caller
 from gateway.errors import GatewayError
 from gateway.messages import Prompt
 from gateway.streaming.marks import REFERENCE
+from gateway.upstream.router import Router
 
 _SAMPLING = frozenset(
     {"temperature", "top_p", "top_k", "min_p", "seed", "stop", "n", "logit_bias", "user"}
@@ -22,11 +23,27 @@ def check_model(caller: Caller, model: str) -> None:
         raise GatewayError(403, "model_not_allowed", message, param="model")
 
 
+def _has_budget(caller: Caller) -> bool:
+    return any(holder.quota and holder.quota.usd_per_day for holder in caller.lineage)
+
+
+async def check_price(caller: Caller, model: str, router: Router) -> None:
+    """Or a budget would count its use as free."""
+    if _has_budget(caller) and not await router.knows_price(model):
+        message = (
+            f"This caller has a budget (usd_per_day), and the price of {model!r} or of a fallback "
+            "is unknown. The operator can add it to [prices]."
+        )
+        raise GatewayError(403, "price_unknown", message, param="model")
+
+
 def check_prompt(caller: Caller, prompt: Prompt) -> None:
-    if any(holder.models is not None for holder in caller.lineage):
+    if any(holder.models is not None for holder in caller.lineage) or _has_budget(caller):
         for name in _OTHER_MODELS:
             if name in prompt.options or name in (prompt.native or ()):
-                raise _forbidden(f"`{name}`, since it is held to certain models", name)
+                raise _forbidden(
+                    f"`{name}`, since it is held to certain models or to a budget", name
+                )
     if caller.trusted:
         return
     for message in (*prompt.instructions, *prompt.messages):

@@ -139,6 +139,7 @@ class Starter:
             if run.size > _LARGE:
                 self._check_room()
             if quotas.is_limited(plan.caller):
+                await rights.check_price(plan.caller, plan.model, services.router)
                 await quotas.admit(self._store, plan.caller, plan.id, services.node)
             if unsaved:
                 settings = services.settings.runs
@@ -151,7 +152,7 @@ class Starter:
                 services.writer.failed.pop(unsaved, None)
             self._node.drop(run)
             run.journal.disown()  # or the two would keep each other, and the request, in memory
-            services.writer.post(quotas.release(plan.caller, plan.id, 0))
+            services.writer.post(quotas.release(plan.caller, plan.id))
             services.writer.post(attempt.withdrawing() if attempt else [])
             if isinstance(error, Refused) and request.conversation:
                 raise conversations.busy(request.conversation) from None

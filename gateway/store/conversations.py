@@ -101,7 +101,9 @@ class StoredConversation:
         system, restored = decode(fields.get("system", b"[]"), type=list[Message]), None
         if _latest_system(replaced):
             system = restored = _latest_system(_without(await self.turns(store), [*replaced]))
-        earlier = [m for turn in _within(turns, room) for m in turn.messages if not m.is_system]
+        earlier = [
+            m for turn in _within(turns, room, budget) for m in turn.messages if not m.is_system
+        ]
         system = [m for m in new if m.is_system] or system
         return replace(
             plan,
@@ -115,11 +117,11 @@ class StoredConversation:
         self, store: Store, size: int, room: int, rewind: int
     ) -> tuple[dict[int, _Turn], dict[int, _Turn]]:
         """Enough turns to fill the room, and the last `rewind` apart. Removed turns leave gaps."""
-        reach = room
+        reach = room + 1
         while True:
             turns = await self.turns(store, max(size - reach, 0)) if size else {}
             replaced = dict(turns.popitem() for _ in range(min(rewind, len(turns))))
-            if reach >= size or sum(end - turn.start for end, turn in turns.items()) >= room:
+            if reach >= size or sum(end - turn.start for end, turn in turns.items()) > room:
                 return turns, replaced
             reach *= 2
 
@@ -233,11 +235,11 @@ def _latest_system(turns: dict[int, _Turn]) -> list[Message]:
     return next(filter(None, each), [])
 
 
-def _within(turns: dict[int, _Turn], room: int) -> list[_Turn]:
-    fitting: list[_Turn] = []
+def _within(turns: dict[int, _Turn], room: int, budget: int) -> list[_Turn]:
+    """Old turns are left out a quarter of the budget at a time, so that a cached prompt lasts."""
+    step, cut = budget // 4 + 1, 0
     for end, turn in reversed(turns.items()):
-        room -= end - turn.start
-        if room < 0 and fitting:
+        if (room := room - (end - turn.start)) < 0:
+            cut = -(-end // step) * step
             break
-        fitting.append(turn)
-    return fitting[::-1]
+    return [turn for end, turn in turns.items() if end > cut] or [*turns.values()][-1:]

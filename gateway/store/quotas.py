@@ -2,7 +2,7 @@
 
 recent:ACCOUNT       the requests of the last minute, each with its time
 running:ACCOUNT      the runs that are going, each with its node
-spent:ACCOUNT:DAY    the tokens used on one UTC day
+spent:ACCOUNT:DAY    what was used on one UTC day: tokens, and usd in billionths
 """
 
 import math
@@ -26,11 +26,21 @@ from gateway.store.base import (
     Write,
 )
 
+_BILLION = 10**9
+
 
 def _quotas(caller: Caller) -> Iterator[tuple[str, Quota]]:
     for holder in caller.lineage:
         if holder.quota:
             yield holder.account, holder.quota
+
+
+def _spent(account: str, at: float) -> str:
+    return f"spent:{account}:{at // DAY:.0f}"
+
+
+def _billionths(usd: float) -> int:
+    return max(round(usd * _BILLION), 1)
 
 
 def is_limited(caller: Caller) -> bool:
@@ -44,9 +54,9 @@ async def admit(store: Store, caller: Caller, run: str, node: str) -> None:
     writes: list[Write] = []
     for account, quota in _quotas(caller):
         if quota.tokens_per_day:
-            guards.append(
-                Below(f"spent:{account}:{now // DAY:.0f}", "tokens", quota.tokens_per_day)
-            )
+            guards.append(Below(_spent(account, now), "tokens", quota.tokens_per_day))
+        if quota.usd_per_day:
+            guards.append(Below(_spent(account, now), "usd", _billionths(quota.usd_per_day)))
         if quota.requests_per_minute:
             guards.append(Fewer(key := f"recent:{account}", quota.requests_per_minute))
             writes += [Set(key, run, b"%f" % now), Expire(key, 60)]
@@ -56,7 +66,9 @@ async def admit(store: Store, caller: Caller, run: str, node: str) -> None:
     # Counts are cleared of what has lapsed only when they stand in the way.
     while refusal := (await store.commit([Change(writes, guards)]))[0]:
         if isinstance(refusal, Below):
-            raise _exceeded(f"{refusal.limit} tokens a day", DAY - now % DAY)
+            is_usd = refusal.field == "usd"
+            limit = f"${refusal.limit / _BILLION:g}" if is_usd else f"{refusal.limit} tokens"
+            raise _exceeded(f"{limit} a day", DAY - now % DAY)
         assert isinstance(refusal, Fewer)
         await store.commit([Change(await _lapsed(store, refusal, now))])
 
@@ -76,19 +88,21 @@ async def _lapsed(store: Store, full: Fewer, now: float) -> list[Write]:
     return [Unset(full.key, run) for run in lapsed]
 
 
-def release(caller: Caller, run: str, tokens: int) -> list[Write]:
+def release(caller: Caller, run: str, tokens: int = 0, usd: float = 0) -> list[Write]:
     writes: list[Write] = []
     for account, quota in _quotas(caller):
         if quota.concurrent_runs:
             writes.append(Unset(f"running:{account}", run))
+        key = _spent(account, time.time())
         if quota.tokens_per_day and tokens > 0:
-            key = f"spent:{account}:{time.time() // DAY:.0f}"
             writes += [Add(key, "tokens", min(tokens, 2**40)), Expire(key, DAY)]
+        if quota.usd_per_day and usd > 0:
+            writes += [Add(key, "usd", _billionths(min(usd, 1e6))), Expire(key, DAY)]
     return writes
 
 
 def erasing(account: str) -> list[Write]:
-    days = [f"spent:{account}:{time.time() // DAY - ago:.0f}" for ago in (0, 1)]
+    days = [_spent(account, time.time() - ago) for ago in (0, DAY)]
     return [Delete(key) for key in (f"recent:{account}", f"running:{account}", *days)]
 
 

@@ -61,7 +61,12 @@ while at <= #ARGV do
   for _ = 1, tonumber(take(1)) do
     local command = {take(tonumber(take(1)))}
     command[2] = KEYS[tonumber(command[2])]
-    local reply = refusal == 0 and redis.pcall(unpack(command))
+    local is_due = refusal == 0
+    if command[1] == 'FORGET' then  -- an index that has nothing left to expire
+      is_due = is_due and redis.call('EXISTS', table.remove(command)) == 0
+      command[1] = 'ZREM'
+    end
+    local reply = is_due and redis.pcall(unpack(command))
     local failed = type(reply) == 'table' and reply.err
     if failed and not string.find(failed, 'XADD is equal or smaller') then return reply end
   end
@@ -172,6 +177,7 @@ def _commands(write: Write) -> list[Command]:
                 ("ZADD", DUE, "LT", ends, key),
             ]
         case Unindex(name, member):
-            return [("ZREM", key, member), ("ZREM", ENDS + name, member)]
+            forget = "FORGET", DUE, key, ENDS + name
+            return [("ZREM", key, member), ("ZREM", ENDS + name, member), forget]
         case Delete(name):
             return [("UNLINK", key), ("UNLINK", ENDS + name), ("ZREM", DUE, key)]

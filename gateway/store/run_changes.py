@@ -73,7 +73,7 @@ def closing(
 ) -> list[Write]:
     """`node` holds the run, if it is recorded."""
     request = plan.request
-    writes = quotas.release(plan.caller, plan.id, progress.tokens_spent)
+    writes = quotas.release(plan.caller, plan.id, progress.tokens_spent, progress.usd_spent)
     answered = not done.error and done.reason != "cancelled"
     writes += rounds.saving(plan, progress, answered, settings.memory_retention)
     if request.keep and answered:
