@@ -9,10 +9,14 @@ import os
 import random
 import shutil
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import pairwise
 
+import anthropic
 import httpx
+import httpx2
+import openai
 import pytest
 import websockets
 
@@ -140,7 +144,7 @@ class Order:
                 assert before["type"] != "tool_request"
 
         said = [event["text"] for event in only(seen, "token")]
-        whole = self.words(1) + (self.words(2) if self.tools else [])
+        whole = self.words(1) + (["\n\n", *self.words(2)] if self.tools else [])
         assert self.rounds in ([], [1], [1, 2])
         if done["reason"] == "stop":
             assert (said, done["text"]) == (whole, "".join(whole))
@@ -158,6 +162,40 @@ class Order:
         assert self.approved or not effects[f"{self.name}/refund"]
         called = [made["id"] for message in history for made in message.get("tool_calls", ())]
         assert called == [m["tool_call_id"] for m in history if m["role"] == "tool"]
+
+
+class SdkOrder:
+    """A charge asked for through a stock SDK, which times out or is cut off, and tries again."""
+
+    def __init__(self, name):
+        self.name = name
+        self.chance = random.Random(f"{SEED}:{name}")
+        self.is_answered = False
+
+    def reply(self, messages):
+        if len(messages) > 1:
+            return Reply([(token("Paid "), Pace()) for _ in range(WORDS)], end())
+        return Reply(Pace(), call("charge", {"order": self.name}), end("tool_calls"))
+
+    async def see_through(self, front):
+        options = {"api_key": "none", "timeout": self.chance.choice([0.2, 0.4, 10])}
+        options["http_client"] = front.sdk_http
+        asked = {"model": "mock", "stream": self.chance.random() < 0.3}
+        messages = [{"role": "user", "content": self.name}]
+        client = openai.AsyncOpenAI(base_url=f"{front.url}/v1", **options)
+        claude = anthropic.AsyncAnthropic(base_url=front.url, **options)
+        ask = self.chance.choice(
+            [
+                partial(client.chat.completions.create, messages=messages),
+                partial(client.responses.create, input=self.name),
+                partial(claude.messages.create, messages=messages, max_tokens=99),
+            ]
+        )
+        with suppress(openai.APIError, anthropic.APIError, httpx2.TransportError):
+            answer = await ask(**asked)
+            self.is_answered = "Paid" in str(
+                [p async for p in answer] if asked["stream"] else answer
+            )
 
 
 async def _expect(response, *statuses):
@@ -183,7 +221,9 @@ async def _behind_nginx(ports, folder, cleanup):
 )
 async def test_nothing_is_lost_or_repeated(model, process, cleanup, ledger, tmp_path, store, count):
     orders = {f"order{n}": Order(f"order{n}") for n in range(RUNS)}
-    model.script(lambda r: orders[r.body["messages"][0]["content"]].reply(r.body["messages"]))
+    sdk_orders = {f"sdk{n}": SdkOrder(f"sdk{n}") for n in range(RUNS // 4)}
+    everyone = orders | sdk_orders
+    model.script(lambda r: everyone[r.body["messages"][0]["content"]].reply(r.body["messages"]))
     ports = [free_port() for _ in range(count)]
 
     def boot(port):
@@ -193,7 +233,9 @@ async def test_nothing_is_lost_or_repeated(model, process, cleanup, ledger, tmp_
     port = await _behind_nginx(ports, tmp_path, cleanup) if count > 1 else ports[0]
     front = Running(f"http://127.0.0.1:{port}")
     await cleanup.enter_async_context(front.http)
-    queue, chance, tally = [*orders.values()], random.Random(SEED), Counter()
+    front.sdk_http = await cleanup.enter_async_context(httpx2.AsyncClient(verify=False))
+    queue, chance, tally = [*everyone.values()], random.Random(SEED), Counter()
+    chance.shuffle(queue)
 
     async def client():
         while queue:
@@ -201,10 +243,10 @@ async def test_nothing_is_lost_or_repeated(model, process, cleanup, ledger, tmp_
             try:
                 await asyncio.wait_for(order.see_through(front), 30)
             except TimeoutError:
-                pytest.fail(f"stuck after {order.connections} connections: {order.seen[-3:]}")
+                pytest.fail(f"{order.name} is stuck: {str(vars(order))[-1000:]}")
 
     async def killer():
-        for left in range(RUNS - RUNS_PER_KILL, 0, -RUNS_PER_KILL):
+        for left in range(len(everyone) - RUNS_PER_KILL, 0, -RUNS_PER_KILL):
             while len(queue) > left:
                 await asyncio.sleep(0.01)
             await asyncio.sleep(chance.uniform(0, 0.4))
@@ -224,6 +266,9 @@ async def test_nothing_is_lost_or_repeated(model, process, cleanup, ledger, tmp_
         tally[done["reason"]] += 1
         tally["went on after a crash"] += done["reason"] == "stop" and done["seq"] > SEQ_GAP
         tally.update(events=len(order.seen), reconnections=order.connections - 1)
+    for order in sdk_orders.values():
+        assert order.is_answered <= effects[order.name]
+        tally.update({"SDK requests": 1, "SDK answers": int(order.is_answered)})
     print(f"\n{RUNS} runs, {len(effects)} side effects: {dict(tally)}")
     assert max(effects.values()) == 1
-    assert tally["interrupted"] and tally["stop"]
+    assert tally["interrupted"] and tally["stop"] and tally["SDK answers"]

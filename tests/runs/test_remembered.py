@@ -8,6 +8,7 @@ from tests.support.steps import CHARGE, LOOK_UP, outline, uses
 
 QUESTION = {"role": "user", "content": "Where?"}
 FOLLOW_UP = {"role": "user", "content": "Since when?"}
+LOCATE = [{"type": "function", "function": {"name": "locate", "strict": True}}]
 
 
 async def ask(gateway, *messages, **fields):
@@ -39,8 +40,8 @@ async def test_a_follow_up_knows_what_the_tools_said(model, node, store):
 async def test_nothing_is_put_back_where_two_records_match(model, node, store):
     model.script(uses(LOOK_UP), says("Done"), uses(CHARGE), says("Done"))
     gateway = await node(store)
-    await ask(gateway, QUESTION)
-    await ask(gateway, QUESTION, await ask(gateway, QUESTION), FOLLOW_UP)
+    await ask(gateway, QUESTION, user="ann")
+    await ask(gateway, QUESTION, await ask(gateway, QUESTION, user="ann"), FOLLOW_UP, user="ann")
     assert len(model.requests[-1].body["messages"]) == 3
 
 
@@ -70,3 +71,46 @@ async def test_a_relayed_call_stores_nothing(model, node, tmp_path):
     await gateway.app.close()
     with closing(sqlite3.connect(path)) as db:
         assert [line for line in db.iterdump() if line.startswith("INSERT")] == []
+
+
+async def test_strangers_behind_one_key_never_get_each_others_rounds(model, node):
+    model.script(uses(LOOK_UP), says("Yes."), says("Yes."))
+    gateway = await node("memory")
+    await ask(gateway, QUESTION)
+    await ask(gateway, QUESTION, await ask(gateway, QUESTION), FOLLOW_UP)
+    assert len(model.requests[-1].body["messages"]) == 3
+
+    model.script(calls(("locate", {}), LOOK_UP), calls(("locate", {})), says("Done"))
+    await ask(gateway, QUESTION, tools=LOCATE)
+    own = (await ask(gateway, QUESTION, tools=LOCATE)).tool_calls[0].id
+    for id in (own, "call_0"):
+        await ask(gateway, QUESTION, *located(id), tools=LOCATE)
+        assert outline(model.requests[-1].body["messages"])[1:] == [
+            *[("assistant", ["call_0"]), ("tool", "Paris")]
+        ]
+
+
+def located(id, arguments="{}", text=None):
+    made = {"id": id, "type": "function", "function": {"name": "locate", "arguments": arguments}}
+    answer = {"role": "assistant", "content": text, "tool_calls": [made]}
+    return answer, {"role": "tool", "tool_call_id": id, "content": "Paris"}
+
+
+async def test_a_rewritten_history_is_matched_by_its_call_ids(model, node):
+    twice = calls(("locate", {}), LOOK_UP, ("locate", {"again": True}))
+    model.script(twice, calls(CHARGE), says("Paid"), says("Fine"))
+    gateway = await node("memory")
+    one, two = (await ask(gateway, QUESTION, tools=LOCATE)).tool_calls
+    rest = [*located(one.id, '{"exact": false}', "I was thinking"), *located(two.id)]
+    answer = await ask(gateway, QUESTION | {"content": "At noon: where?"}, *rest, tools=LOCATE)
+    await ask(gateway, QUESTION | {"content": "At one: where?"}, *rest, answer, FOLLOW_UP)
+    assert outline(model.requests[-1].body["messages"])[1:-1] == [
+        ("assistant", ["call_0", "call_1", "call_2"]),
+        *[("tool", "Paris"), ("tool", "L1 has shipped"), ("tool", "Paris")],
+        ("assistant", [model.requests[-1].body["messages"][5]["tool_calls"][0]["id"]]),
+        *[("tool", "charged A1"), ("assistant", "Paid")],
+    ]
+    await ask(gateway, QUESTION, *located(two.id), tools=LOCATE)  # it has dropped a call
+    assert outline(model.requests[-1].body["messages"])[1:] == [
+        *[("assistant", ["call_2"]), ("tool", "Paris")]
+    ]
