@@ -11,6 +11,7 @@ _FOLDER = Path(__file__).parent.parent / "playground"
 _TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
+    ".ts": "text/plain",
     ".css": "text/css",
     ".svg": "image/svg+xml",
 }

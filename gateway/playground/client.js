@@ -4,6 +4,7 @@
 const LONGEST_PAUSE_MS = 5000;
 /** A connection still heard from after this long has worked, even with no event. */
 const STEADY_MS = 1000;
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
 /** A refusal from the gateway, or `code: "unreachable"` when it gave no answer. */
 export class GatewayError extends Error {
@@ -42,7 +43,12 @@ export class Client {
     await this.#send({ method: "POST", path: `${path("runs", run)}/cancel` });
   }
 
-  /** `answer` is `{approved, reason}` for an approval, or `{content}` for a tool of your own. */
+  /** Adds a message to a run that is going. One that comes too late gets `run_ended`. */
+  async steer(run, message) {
+    await this.#send({ method: "POST", path: `${path("runs", run)}/steer`, body: { message } });
+  }
+
+  /** `answer` is `{approved, arguments, reason}`, or `{content}` for a tool of your own. */
   async resolve(run, call, answer) {
     const body = { call, ...answer };
     await this.#send({ method: "POST", path: `${path("runs", run)}/resolve`, body });
@@ -139,7 +145,7 @@ export class Client {
         unfinished = lines.pop();
         // The gateway puts each whole event on one `data:` line.
         const data = lines.filter((line) => line.startsWith("data:"));
-        yield data.map((line) => JSON.parse(line.slice("data:".length)));
+        yield data.map((line) => parse(line.slice("data:".length)));
       }
     } finally {
       signal?.removeEventListener("abort", close);
@@ -148,7 +154,8 @@ export class Client {
   }
 
   async #get(path) {
-    return (await this.#send({ method: "GET", path })).json();
+    const response = await this.#send({ method: "GET", path });
+    return parse(await response.text());
   }
 
   async #send({ method, path, body, headers }, signal = AbortSignal.timeout(this.silenceMs)) {
@@ -156,7 +163,7 @@ export class Client {
     if (body) headers.set("content-type", "application/json");
     if (this.apiKey) headers.set("authorization", `Bearer ${this.apiKey}`);
     const url = `${this.url}/v1/${path}`;
-    const init = { method, headers, body: JSON.stringify(body), signal, cache: "no-store" };
+    const init = { method, headers, body: body && stringify(body), signal, cache: "no-store" };
     const response = await fetch(url, init).catch((error) => {
       throw this.#unreachable(error.message);
     });
@@ -172,6 +179,26 @@ export class Client {
     const message = `Cannot reach the gateway at ${this.url}: ${cause}`;
     return new GatewayError(503, { code: "unreachable", message });
   }
+}
+
+/** `JSON.parse`, but an integer that a number would round becomes a `BigInt`. */
+export function parse(text) {
+  const value = JSON.parse(text);
+  if (!/\b\d{16}/.test(text)) return value;
+  // Only the newest engines show a reviver the digits, so they pass through as marked strings.
+  const mark = randomId();
+  const isBig = (token) => /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token));
+  const marked = text.replace(STRING_OR_NUMBER, (token) => (isBig(token) ? `"${mark}${token}"` : token));
+  const isMarked = (each) => typeof each === "string" && each.startsWith(mark);
+  return JSON.parse(marked, (_, each) => (isMarked(each) ? BigInt(each.slice(mark.length)) : each));
+}
+
+/** `JSON.stringify`, but a `BigInt` is written as the integer that it is. */
+export function stringify(value, indent) {
+  let mark;
+  const marked = (_, each) => (typeof each === "bigint" ? (mark ??= randomId()) + each : each);
+  const text = JSON.stringify(value, marked, indent);
+  return mark ? text.replace(new RegExp(`"${mark}(-?\\d+)"`, "g"), "$1") : text;
 }
 
 /** `crypto.randomUUID` is missing on pages served over plain HTTP. */

@@ -49,7 +49,10 @@ async def models_of(connection: Connection, settings: Settings, key: str | None)
 
 
 async def merged_models(router: Router, settings: Settings, key: str | None) -> list[Json]:
-    """Each model under the upstream that would be asked for it, the default model first."""
+    """Each model under the upstream that would be asked for it, the default model first.
+
+    That one is there even if no upstream lists it.
+    """
 
     async def listed(connection: Connection) -> list[Json] | UpstreamError:
         try:
@@ -57,20 +60,20 @@ async def merged_models(router: Router, settings: Settings, key: str | None) -> 
         except UpstreamError as error:
             return router.explain(error, Target(connection, ""), key)
 
+    def unlisted(name: str) -> Json:
+        return {"id": name, "owned_by": router.first_choice(name).connection.name}
+
     connections = list(router.connections.values())
     listings = await asyncio.gather(*map(listed, connections))
-    models: dict[str, Json] = {
-        name: {"id": name, "owned_by": router.first_choice(name).connection.name}
-        for name in settings.named_models
-    }
+    models = {name: unlisted(name) for name in settings.named_models}
     for connection, listing in zip(connections, listings, strict=True):
         for model in listing if isinstance(listing, list) else ():
             if router.first_choice(model["id"]).connection is connection:
                 models[model["id"]] = {"owned_by": connection.name} | model
     if not models and isinstance(failure := listings[0], UpstreamError):
         raise failure
-    ordered = sorted(models.values(), key=lambda model: model["id"] != settings.model)
-    return [{"object": "model", "created": 0} | model for model in ordered]
+    ordered = {settings.model: unlisted(settings.model)} | models
+    return [{"object": "model", "created": 0} | model for model in ordered.values()]
 
 
 async def embeddings(router: Router, settings: Settings, body: Json, key: str | None) -> bytes:

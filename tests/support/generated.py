@@ -1,4 +1,4 @@
-"""The parts of the docs that are generated from the types. `make docs` rewrites them."""
+"""What is generated from the types, in the docs and for TypeScript. `make docs` rewrites it."""
 
 import json
 
@@ -8,9 +8,10 @@ from msgspec import inspect
 from gateway.config.load import bare_type
 from gateway.config.settings import Settings
 from gateway.doors import openapi, routing
+from tests.support import typescript
 from tests.support.servers import ROOT
 
-MARK = "<!-- Generated from the schema by `make docs`, from here to the end. -->\n"
+MARK = "Generated from the schema by `make docs`, from here to the end."
 
 
 def _default(field):
@@ -50,14 +51,22 @@ def settings_reference():
     return "".join(sections)
 
 
+def _with_end(name, mark, end):
+    return {ROOT / name: (ROOT / name).read_text().partition(mark)[0] + mark + end}
+
+
 def files():
-    page = ROOT / "docs/configuration.md"
-    written = page.read_text().partition(MARK)[0]
+    page = _with_end("docs/configuration.md", f"<!-- {MARK} -->\n", settings_reference())
+    types = _with_end("gateway/playground/client.d.ts", f"// {MARK}\n", typescript.declarations())
     documents = {"openapi.json": routing.document(), "events.schema.json": openapi.events_schema()}
-    return {page: written + MARK + settings_reference()} | {
-        ROOT / "docs" / name: msgspec.json.format(json.dumps(content), indent=1) + "\n"
-        for name, content in documents.items()
-    }
+    return (
+        page
+        | types
+        | {
+            ROOT / "docs" / name: msgspec.json.format(json.dumps(content), indent=1) + "\n"
+            for name, content in documents.items()
+        }
+    )
 
 
 if __name__ == "__main__":

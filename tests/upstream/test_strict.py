@@ -195,4 +195,5 @@ async def test_every_page_of_models_is_listed():
     async with strict_gateway("anthropic") as gateway:
         gateway.provider.models = [f"model-{n}" for n in range(1100)]
         listed = (await gateway.http.get("/v1/models")).json()["data"]
-        assert [entry["id"] for entry in listed] == gateway.provider.models
+        default = gateway.app.services.settings.model  # first, although it is not listed
+        assert [entry["id"] for entry in listed] == [default, *gateway.provider.models]
