@@ -33,6 +33,11 @@ RATIOS = [
     ("mounted-paced", "µs/token", ["mounted"], 1.4, ["serve"]),
     ("agent", "µs/request", AT_HOME, 1 / 3, ["portkey"]),
     ("agent", "µs/request", ACROSS, 2 / 3, ["portkey"]),
+    *(
+        (workload, figure, [f"{door}-async", f"{door}-sync"], 1.25, [f"{door}-none"])
+        for workload, figure in (("hooks-paced", "µs/token"), ("hooks-request", "µs/request"))
+        for door in BOTH
+    ),
     ("pairing-paced", "µs/token", None, 1.3, ["chat/chat"]),
     ("store-paced", "µs/token", ["sqlite"], 1.15, ["none"]),
     *(("index-request", "µs/request", [s], 1.1, [f"{s}-unindexed"]) for s in STORES),

@@ -49,7 +49,8 @@ class Model:
         for number in itertools.count():
             released = script.tokens is None and self.releases > releases
             word = LAST_WORD if released else script.word
-            tokens.append(f"{word}~{number}@{time.monotonic_ns() // 1000} ")
+            stop = "." if script.sentence and (number + 1) % script.sentence == 0 else ""
+            tokens.append(f"{word}~{number}@{time.monotonic_ns() // 1000}{stop} ")
             frame, opening = opening + dialect.token(tokens[-1], number), b""
             if released or len(tokens) == script.tokens:
                 yield frame + dialect.closing(tokens), None

@@ -16,6 +16,8 @@ class Script(msgspec.Struct, frozen=True, omit_defaults=True):
     word: str = "w"
     gap_ms: int = 0
     """Above 0, each token is its own write and carries the time it was sent: `w~0@123 `."""
+    sentence: int = 0
+    """Above 0, this many paced tokens end in a full stop."""
     tell_size: bool = False
     """Each token carries the size of the request that reached the model instead."""
     tool: str = "wait"

@@ -1,6 +1,6 @@
 """The workloads, by suite."""
 
-from benchmarks.suites import agent, core, doors, lists, scale, store, tools, wide
+from benchmarks.suites import agent, core, doors, hooks, lists, scale, store, tools, wide
 from benchmarks.targets import Target
 from benchmarks.trial import Workload
 
@@ -10,6 +10,7 @@ def suites(peers: list[Target]) -> dict[str, list[Workload]]:
         "core": core.workloads(peers),
         "agent": agent.workloads(peers),
         "doors": doors.workloads(),
+        "hooks": hooks.workloads(),
         "tools": tools.workloads(),
         "store": store.workloads(),
         "lists": lists.workloads(),

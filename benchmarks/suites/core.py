@@ -21,8 +21,11 @@ async def warm_up(trial: Trial) -> None:
     await trial.ask(Script(tokens=250), trial.size(200, 4), clients=4, seconds=1)
 
 
-async def paced(trial: Trial) -> Figures:
-    streams, script = trial.size(50, 5), Script(tokens=trial.size(200, 10), gap_ms=20)
+async def paced(trial: Trial, sentence: int = 0) -> Figures:
+    streams, script = (
+        trial.size(50, 5),
+        Script(tokens=trial.size(200, 10), gap_ms=20, sentence=sentence),
+    )
     await trial.ask(Script(tokens=trial.size(25, 2), gap_ms=20), streams, clients=streams)
     replies, cpu = await trial.metered(trial.send([trial.request(script)] * streams, streams))
     delays = [delay for reply in replies for delay in reply.delays_ms(script)[OPENING:]]

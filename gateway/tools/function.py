@@ -12,7 +12,7 @@ from gateway.tools.base import ApprovalRule, Tool, ToolContext, ToolError
 from gateway.tools.names import check_name
 from gateway.tools.output import ToolOutput, as_text
 from gateway.tools.signature import Signature
-from gateway.tools.threads import in_thread
+from gateway.tools.threads import Threads
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -111,7 +111,7 @@ async def _run(
     bound = signature.bind(arguments, ctx)
     call = partial(function, *bound.args, **bound.kwargs)
     try:
-        result = call() if inspect.iscoroutinefunction(function) else await in_thread(call)
+        result = call() if inspect.iscoroutinefunction(function) else await Threads().run(call)
         if inspect.isawaitable(result):  # also an async function behind a sync decorator
             result = await result
     except SystemExit as stop:  # as argparse and click raise

@@ -1,33 +1,67 @@
-"""Runs blocking tools off the event loop."""
+"""Runs users' blocking code off the event loop."""
 
 import asyncio
 import contextvars
+import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-async def in_thread(call: Callable[[], T]) -> T:
-    """Run `call` in a daemon thread of its own, which is abandoned on cancellation.
+class Threads:
+    """Daemon threads, as many as there are calls. An idle one waits `linger` seconds for more.
 
-    A thread cannot be stopped. In a pool, stuck calls would use up the workers, which asyncio also
-    needs for DNS, and the process would wait for them at exit.
+    A thread cannot be stopped, so a cancelled call is abandoned. In a bounded pool, stuck calls
+    would use up the workers, and the process would wait for them at exit.
     """
-    outcome: Future[T] = Future()
 
-    def work() -> None:
-        if not outcome.set_running_or_notify_cancel():
-            return
+    def __init__(self, linger: float = 0) -> None:
+        self._linger = linger
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]]
+        self._calls = queue.SimpleQueue()
+        self._idle: list[None] = []
+
+    async def run(self, call: Callable[[], T]) -> T:
+        outcome, context = asyncio.get_running_loop().create_future(), contextvars.copy_context()
+        if not self._take_idle():
+            threading.Thread(target=self._work, name="gateway-call", daemon=True).start()
+        self._calls.put((lambda: context.run(call), outcome))
+        result: T
+        result, error = await outcome
+        if error:
+            raise error
+        return result
+
+    def _take_idle(self) -> bool:
         try:
-            outcome.set_result(call())
-        except StopIteration:  # an asyncio future refuses it, and would never finish
-            outcome.set_exception(RuntimeError("the tool raised StopIteration"))
-        except BaseException as error:
-            outcome.set_exception(error)
+            self._idle.pop()
+        except IndexError:
+            return False
+        return True
 
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(work,), name="tool", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    def _work(self) -> None:
+        self._carry_out(*self._calls.get())
+        while True:
+            try:
+                self._carry_out(*self._calls.get(timeout=self._linger))
+            except queue.Empty:
+                if self._take_idle():  # otherwise a call has counted on this thread
+                    return
+
+    def _carry_out(self, call: Callable[[], Any], outcome: asyncio.Future[Any]) -> None:
+        ended: tuple[Any, BaseException | None]
+        try:
+            ended = None if outcome.done() else call(), None
+        except BaseException as error:
+            ended = None, error
+        self._idle.append(None)
+        with suppress(RuntimeError):  # the event loop has closed meanwhile
+            outcome.get_loop().call_soon_threadsafe(_settle, outcome, ended)
+
+
+def _settle(outcome: asyncio.Future[T], ended: T) -> None:
+    if not outcome.done():
+        outcome.set_result(ended)

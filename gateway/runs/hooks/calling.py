@@ -15,7 +15,7 @@ from gateway.hooks import Context
 from gateway.store.plan import Plan
 from gateway.tools.invoke import for_the_log
 from gateway.tools.modules import HOOK_MARK
-from gateway.tools.threads import in_thread
+from gateway.tools.threads import Threads
 
 log = logging.getLogger("gateway")
 
@@ -31,18 +31,20 @@ _PARAMETERS = {
 class Hook(NamedTuple):
     name: str
     function: Callable[..., Any]
-    is_async: bool
+    threads: Threads | None
+    """For a sync one, so that it cannot stall other runs."""
 
     @classmethod
-    def of(cls, function: Callable[..., Any]) -> "Hook":
+    def of(cls, function: Callable[..., Any], linger: float = 0) -> "Hook":
         name = getattr(function, "__name__", type(function).__name__)
-        return cls(name, function, inspect.iscoroutinefunction(function))
+        return cls(
+            name, function, None if inspect.iscoroutinefunction(function) else Threads(linger)
+        )
 
     async def __call__(self, *arguments: object) -> Any:
-        """A sync one gets a thread, so that it cannot stall other runs."""
-        if self.is_async:
+        if not self.threads:
             return await self.function(*arguments)
-        result = await in_thread(partial(self.function, *arguments))
+        result = await self.threads.run(partial(self.function, *arguments))
         return await result if inspect.isawaitable(result) else result
 
 
@@ -57,7 +59,7 @@ class Hooks:
     def __init__(self, given: Iterable[Callable[..., Any]], timeout: float, redact: Redactor):
         found: dict[str, list[Hook]] = {kind: [] for kind in _PARAMETERS}
         for function in dict.fromkeys(given):
-            hook = Hook.of(function)
+            hook = Hook.of(function, linger=5)
             found[_kind_of(hook)].append(hook)
         self.before_model, self.around_tool = found["before_model"], found["around_tool"]
         self.filter_text = found["filter_text"]
