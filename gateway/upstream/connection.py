@@ -2,19 +2,20 @@
 
 import asyncio
 import urllib.request
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Hashable, Mapping
 from contextlib import aclosing
 from functools import lru_cache
+from typing import Any
 
 import aiohttp
 import httpx
+from cachetools import LRUCache
 from httpx_aiohttp import AiohttpTransport
 
 from gateway.config.redaction import public_url
-from gateway.config.settings import UpstreamSettings
+from gateway.config.settings import MIB, UpstreamSettings
 from gateway.dialects import UPSTREAMS
 from gateway.errors import UpstreamError
-from gateway.upstream.fitting.memory import Memory
 from gateway.upstream.refusals import refusal
 from gateway.version import USER_AGENT
 
@@ -36,7 +37,10 @@ class Connection:
         self.settings = settings
         self.dialect = UPSTREAMS[settings.dialect]
         self.cooling_until = 0.0
-        self.memory = Memory()
+        # What fitting requests to this upstream has found out. It can all be found out again.
+        self.lessons = LRUCache[Hashable, tuple[Any, ...]](1024)
+        self.preambles = LRUCache[int, bool](1024)
+        self.tool_lists = LRUCache[bytes, Any](4 * MIB, lambda tools: 1000 + sum(map(len, tools)))
         self._base = httpx.URL(settings.base_url).copy_merge_params(settings.query)
         self._transport = transport or _pooled_transport(self._base)
         self._url = lru_cache(8)(self._url_of)

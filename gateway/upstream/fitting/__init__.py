@@ -2,5 +2,5 @@
 
 `writing` makes the request, with the `upfront` changes that every provider accepts, the `lessons`
 known of the model, and the marks for `caching`. After a refusal, `advice` proposes more lessons,
-which the `fitter` tries, and keeps in the upstream's `memory` if they work.
+which the `fitter` tries, and remembers if they work.
 """

@@ -4,7 +4,7 @@ A prefix is therefore marked only where a later request can read it.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Container
 from typing import Any
 
 from msgspec import Raw
@@ -40,17 +40,17 @@ def is_worth_marking(encoded: bytes) -> bool:
     )
 
 
-def mark(outgoing: Outgoing, request: ModelRequest, has_seen: Callable[[int], bool]) -> int | None:
+def mark(outgoing: Outgoing, request: ModelRequest, seen: Container[int]) -> int | None:
     """For a lone question, returns a hash of its preamble: the tools and the system prompt.
 
-    That is marked only if the upstream `has_seen` it before.
+    That is marked only if the upstream has `seen` it before.
     """
     body, preamble = outgoing.body, None
     said = (m.role == "assistant" and not m.calls for m in request.messages)
     goes_on = request.goes_on or bool(request.prompt.tools) or any(said)
     if request.first_round and not goes_on:
         preamble = hash(encode([body["model"], body.get("tools"), body.get("system")]))
-    if preamble is None or has_seen(preamble):
+    if preamble is None or preamble in seen:
         _mark_preamble(body)
     # The next round is not forced, and a change of choice loses the cached messages.
     is_forced = outgoing.get("tool_choice.type") in ("any", "tool")

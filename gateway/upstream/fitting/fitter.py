@@ -13,6 +13,7 @@ from gateway.upstream.request import ModelRequest, Written
 from gateway.upstream.router import Target
 
 _MOST_STEPS = 12
+_MOST_LESSONS = 48
 _REFUSALS = (400, 404, 405, 422)
 _TRACE_ID = re.compile(r"\b[0-9a-f-]{16,}\b|\breq\w*\d\w*")
 
@@ -40,7 +41,7 @@ class Fitter:
             self.written = writing.relayed(request, target)
             return
         self._subject = (target.model, _reasoning_of(request.prompt))
-        self._known = target.connection.memory.lessons(self._subject)
+        self._known: tuple[Lesson, ...] = target.connection.lessons.get(self._subject, ())
         try:
             _, self.written = self._write()
         except BadRequest:  # what others needed must not bar a request that Responses cannot say
@@ -67,11 +68,12 @@ class Fitter:
         return self._try(others, step.refusal, self._write()[0])
 
     def remember(self) -> None:
-        memory = self._target.connection.memory
+        connection = self._target.connection
         if self.written.preamble is not None:
-            memory.note_preamble(self.written.preamble)
+            connection.preambles[self.written.preamble] = True
         if lasting := [step.advice.lesson for step in self._steps if step.advice.is_lasting]:
-            memory.learn(self._subject, lasting)
+            known = dict.fromkeys((*connection.lessons.get(self._subject, ()), *lasting))
+            connection.lessons[self._subject] = tuple(known)[-_MOST_LESSONS:]
 
     def _try(self, options: list[Advice], refusal: str, refused: Outgoing) -> bool:
         """Takes the first advice that changes the request."""

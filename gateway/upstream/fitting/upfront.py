@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import takewhile
 
 from msgspec import Raw
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from gateway.dialects.translation import text_part
 from gateway.messages import Json, Message
+from gateway.upstream.connection import Connection
 from gateway.upstream.fitting import schemas
 from gateway.upstream.fitting.outgoing import Outgoing, decoded
 
@@ -91,9 +93,14 @@ def change_output_schema(request: Outgoing, change: Callable[[Json], Json]) -> N
         request.put("output_config.format.schema", change(schema))
 
 
-def portable_tools(listed: bytes) -> tuple[Raw, ...]:
-    """From and to JSON, so that the work can be kept for the next request with the same tools."""
-    return tuple(Raw(encode(_portable(tool))) for tool in decode(listed))
+def portable_tools(connection: Connection, listed: bytes) -> tuple[Raw, ...]:
+    """From and to JSON, and kept: an agent sends the same tools with every request."""
+    tools: tuple[Raw, ...] | None = connection.tool_lists.get(listed)
+    if tools is None:
+        tools = tuple(Raw(encode(_portable(tool))) for tool in decode(listed))
+        with suppress(ValueError):  # too large to keep
+            connection.tool_lists[listed] = tools
+    return tools
 
 
 def _portable(tool: Json) -> Json:

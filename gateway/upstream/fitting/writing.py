@@ -59,7 +59,7 @@ def fitted(
     headers = prompt.headers if at_home else {}
     outgoing = Outgoing(dialect, dialect.request(call), headers, dropped, own_tools)
     if listed := outgoing.body.get("tools"):
-        outgoing.body["tools"] = connection.memory.portable_tools(encode(listed))
+        outgoing.body["tools"] = upfront.portable_tools(connection, encode(listed))
         if dialect.name == "chat":
             upfront.limit_tools(outgoing, max(upfront.MOST_TOOLS, len(prompt.tools)))
     upfront.fit_fields(outgoing)
@@ -70,7 +70,7 @@ def fitted(
         caching.encode_past(outgoing.body)
     body, preamble = encode(outgoing.body), None
     if may_mark and NoCacheMarks() not in lessons and caching.is_worth_marking(body):
-        preamble = caching.mark(outgoing, request, connection.memory.has_seen)
+        preamble = caching.mark(outgoing, request, connection.preambles)
         body = encode(outgoing.body)
     names = hints.header_safe(outgoing.dropped)
     return outgoing, Written(
