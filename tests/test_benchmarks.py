@@ -47,6 +47,12 @@ def test_a_quick_run_measures_both_doors_and_can_be_drawn(tmp_path):
     assert "gateway, native" in ElementTree.parse(drawn).getroot().itertext()
 
 
+def test_an_agents_whole_history_reaches_the_model_from_each_door():
+    targets = ["chat/chat", "messages/chat", "responses/chat"]
+    printed = python("benchmarks", "--quick", "--only", "agent", "--targets", ",".join(targets))
+    assert all(f"| {target} |" in printed for target in targets)
+
+
 @pytest.mark.parametrize("path", DIALECTS)
 def test_tokens_are_counted_in_every_dialect(path):
     script = Script(tokens=12, word="北京", gap_ms=1)
