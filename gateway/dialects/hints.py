@@ -8,12 +8,8 @@ import re
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
-from msgspec.structs import replace
-
 from gateway.dialects.base import Dialect
-from gateway.messages import Json, Message, Prompt, WebSearch
-
-SEARCH_TOOL = "search_web"
+from gateway.messages import Json, Prompt
 
 _ACCOUNTING = frozenset(
     {"metadata", "store", "service_tier", "stream_options", "safety_identifier", "cache_control"}
@@ -75,33 +71,3 @@ def header_safe(dropped: Iterable[str]) -> list[str]:
 
 def tool_hint(kind: str) -> str:
     return f"tools.{kind[:100]}"
-
-
-def web_search(tools: Iterable[Json], *, forced: bool) -> WebSearch | None:
-    """The search among a provider's own tools, if there is one."""
-    for tool in tools:
-        if tool["type"].startswith(("web_search", "browser_search")):
-            limits = filters if isinstance(filters := tool.get("filters"), dict) else tool
-            allowed, blocked = (
-                ", ".join(map(str, sites)) if isinstance(sites := limits.get(name), list) else ""
-                for name in ("allowed_domains", "blocked_domains")
-            )
-            return WebSearch(tool_hint(tool["type"]), forced, allowed, blocked)
-    return None
-
-
-def with_own_search(prompt: Prompt) -> Prompt:
-    """The prompt, given that the gateway's search stands in for the provider's."""
-    if not (search := prompt.web_search):
-        return prompt
-    rules = [
-        Message({"role": "system", "content": f"When you search the web, {rule} {sites}."})
-        for rule, sites in (("use only", search.allowed), ("never use", search.blocked))
-        if sites
-    ]
-    return replace(
-        prompt,
-        instructions=prompt.instructions + rules,
-        hints=[name for name in prompt.hints if name != search.hint],
-        opaque=None if search.forced and prompt.opaque == "tool_choice" else prompt.opaque,
-    )

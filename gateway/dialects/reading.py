@@ -5,7 +5,7 @@ from gateway.errors import BadRequest
 from gateway.messages import Json, Prompt
 from gateway.streaming.assembler import Assembler
 from gateway.streaming.stages import StopSequences, TextStage, ThinkTags
-from gateway.streaming.text_calls import TextCalls, Written
+from gateway.streaming.text_calls import TextCalls
 
 _MOST_STOPS, _LONGEST_STOP = 256, 1024
 
@@ -28,7 +28,6 @@ def wants_json(prompt: Prompt) -> bool:
 
 def _stop_stage(reply: Assembler, prompt: Prompt, sequences: list[str]) -> TextStage:
     """Not every upstream takes stop sequences, or all of them."""
-
     if len(sequences) > _MOST_STOPS or any(len(text) > _LONGEST_STOP for text in sequences):
         message = f"At most {_MOST_STOPS} stop sequences of {_LONGEST_STOP} characters are taken."
         raise BadRequest(message, "stop")
@@ -45,9 +44,9 @@ def _call_stage(reply: Assembler, prompt: Prompt) -> TextStage:
     functions = (tool["function"] for tool in prompt.tools if tool.get("function"))
     schemas = {function["name"]: function.get("parameters") or {} for function in functions}
 
-    def add_call(call: Written) -> None:
+    def add_call(name: str, arguments: str) -> None:
         # Some servers parse a call and leave its markup in the text as well.
-        if not any(parsed.sent_id and parsed.name == call.name for parsed in reply.calls):
-            reply.add_whole_call(*call)
+        if not any(parsed.sent_id and parsed.name == name for parsed in reply.calls):
+            reply.add_whole_call(name, arguments)
 
     return TextCalls(schemas, add_call)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gateway.callers import Caller
 from gateway.commands import RunRequest
-from gateway.dialects.hints import SEARCH_TOOL, with_own_search
+from gateway.dialects import web_search
 from gateway.runs.services import Services
 from gateway.tools.toolset import Toolset
 
@@ -25,9 +25,9 @@ def offer(
         return request, tools
     # To offer a search is to ask for one, so a default tool need not be named.
     is_unsaid = request.server_tools is None and not tools
-    if is_unsaid and SEARCH_TOOL in select(replace(request, drop_in=False), caller):
-        request = replace(request, server_tools=[SEARCH_TOOL])
+    if is_unsaid and web_search.TOOL in select(replace(request, drop_in=False), caller):
+        request = replace(request, server_tools=[web_search.TOOL])
         tools = select(request, caller)
-    if SEARCH_TOOL in tools:
-        request = replace(request, prompt=with_own_search(prompt))
+    if web_search.TOOL in tools:
+        request = replace(request, prompt=web_search.served(prompt, prompt.web_search))
     return request, tools

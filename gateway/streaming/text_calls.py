@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
 
 from msgspec.json import encode
 
@@ -36,10 +35,8 @@ _PARAMETER = re.compile(
 _WRAPPER = re.compile(rf"</?(?:{_DSML}|minimax:)?(?:tool|function)_calls?>")
 _NAME = re.compile(r'"name"\s*:\s*"([^"\\]+)"')
 
-
-class Written(NamedTuple):
-    name: str
-    arguments: str
+_Read = tuple[list[tuple[str, str]], int]
+"""The name and arguments of some calls, and where their markup ends."""
 
 
 class TextCalls(TextStage):
@@ -49,7 +46,7 @@ class TextCalls(TextStage):
     whose arguments nobody else will convert from text.
     """
 
-    def __init__(self, schemas: Mapping[str, Json], add_call: Callable[[Written], None]) -> None:
+    def __init__(self, schemas: Mapping[str, Json], add_call: Callable[[str, str], None]) -> None:
         self._schemas = schemas
         self._add_call = add_call
         self._held = ""
@@ -93,13 +90,13 @@ class TextCalls(TextStage):
                 prose.append(text[start.start() : at])
                 continue
             for call in calls:
-                self._add_call(call)
+                self._add_call(*call)
         if not at:
             return text + self.flush()
         return _WRAPPER.sub("", "".join(prose) + text[at:]).strip()
 
-    def _read(self, text: str, start: re.Match[str]) -> tuple[list[Written], int] | None:
-        """The calls that begin here and where they end, unless they are cut off."""
+    def _read(self, text: str, start: re.Match[str]) -> _Read | None:
+        """Nothing if the markup is cut off."""
         if not start.lastgroup:
             return _from_json(text, start.end())
         if not (end := _ENDS[start.lastgroup].search(text, start.end())):
@@ -109,7 +106,7 @@ class TextCalls(TextStage):
             properties = self._schemas.get(name, {}).get("properties")
             given = _parameters(body, properties if isinstance(properties, dict) else {})
             body = encode(dict(given)).decode()
-        return [Written(name, body)], end.end()
+        return [(name, body)], end.end()
 
 
 def _begins_call(text: str) -> bool:
@@ -122,19 +119,19 @@ def _may_begin_call(text: str) -> bool:
     return len(text) < _LONGEST_START and len(re.sub(r"<[^>]*>?", " ", text).split()) < 2
 
 
-def _from_json(text: str, at: int) -> tuple[list[Written], int] | None:
+def _from_json(text: str, at: int) -> _Read | None:
     try:
         value, end = json.JSONDecoder(strict=False).raw_decode(text, at)
     except (ValueError, RecursionError):  # the model is told of a broken call, as of any other
         end = text.find("</tool_call>", at)
         name = _NAME.search(text, at, end) if end >= 0 else None
-        return ([Written(name[1], f"not JSON: {text[at:end]}")], end) if name else None
+        return ([(name[1], f"not JSON: {text[at:end]}")], end) if name else None
     calls = []
     for entry in value if isinstance(value, list) else [value]:
         if not (isinstance(entry, dict) and isinstance(entry.get("name"), str)):
             return None
         given = entry.get("arguments", entry.get("parameters", {}))
-        calls.append(Written(entry["name"], given if isinstance(given, str) else json.dumps(given)))
+        calls.append((entry["name"], given if isinstance(given, str) else json.dumps(given)))
     return calls, end
 
 

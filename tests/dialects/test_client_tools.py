@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.dialects.test_requests import clock
-from tests.support.dialects import DIALECTS, HI, Use, answer, history, sse
+from tests.dialects.test_requests import clock, damaged
+from tests.support.dialects import DIALECTS, HI, PATHS, Use, answer, history, sse
 from tests.support.model import Reply, call, chunk, end, json_reply
 
 PATCH = '*** Begin\n+say("é\\n")\n'
@@ -208,3 +208,41 @@ async def test_a_custom_call_and_its_result_stay_a_pair_at_a_fallback(model, gat
     result = {"type": "custom_tool_call_output", "call_id": item.call_id, "output": "patched"}
     await api.create(model="m", input=[*HI, item.to_dict(), result], tools=[FILES])
     assert history(model.requests[2])[-1] == ("result", "files__patch", "patched")
+
+
+async def test_a_deferred_function_is_in_a_namespace_of_its_own(model, gateway_on):
+    made = MADE[1] | {"namespace": "read"}
+    model.script(items_reply(made))
+    api = (await gateway_on("responses", clock)).openai().responses
+    [item] = (await api.create(model="m", input=HI, tools=FILES["tools"])).output
+    assert without_ids(item.to_dict()) == without_ids(made)
+
+
+FOUND = {"type": "tool_search_output", "call_id": "c3", "tools": [FINDER]}
+UPDATE = {"type": "configuration_update", "text": {"format": {"type": "json_object"}}}
+SEARCH = {"type": "web_search", "filters": {"allowed_domains": ["a.example"]}}
+CUSTOM = {"type": "custom", "custom": {"name": "a", "input": "", "format": {"grammar": GRAMMAR}}}
+UNUSUAL = {
+    "responses": {
+        "input": [DECLARED, *HI, UPDATE, *MADE, FOUND],
+        "tools": [SEARCH],
+        "tool_choice": {"type": "custom", "name": "patch"},
+    },
+    "chat": {
+        "messages": [{"role": "assistant", "tool_calls": [CUSTOM | {"id": "c1"}]}],
+        "tools": [CUSTOM, SEARCH],
+        "reasoning": {"effort": "low"},
+        "response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "object"}}},
+    },
+}
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "responses"])
+@pytest.mark.parametrize("door", UNUSUAL)
+async def test_no_malformed_tool_or_item_is_a_server_error(door, dialect, model, gateway_on):
+    gateway = await gateway_on(dialect, clock)
+    model.script(answer(dialect, "ok"))
+    statuses = {}
+    for body in damaged(UNUSUAL[door]):
+        statuses[(await gateway.http.post(PATHS[door], json=body)).status_code] = body
+    assert statuses.keys() == {200, 400}, statuses.get(500)

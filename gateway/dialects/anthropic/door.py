@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from gateway.commands import RunRequest
 from gateway.config.headers import fits_header
-from gateway.dialects import hints
+from gateway.dialects import hints, web_search
 from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.anthropic.history import Turn, instructions_of, messages_of
 from gateway.dialects.anthropic.writer import MessageWriter
@@ -104,10 +104,10 @@ def _prompt_of(fields: _Request, beta: str | None, body: Json) -> Prompt:
     functions = [_function(tool) for tool in tools if tool.type in (None, "custom")]
     others = [tool for tool in body.get("tools") or () if tool.get("type") not in (None, "custom")]
     forced = _forced(fields.tool_choice, others, has_functions=bool(functions))
-    search = hints.web_search(forced or others, forced=bool(forced))
+    search = web_search.among(forced or others, forced=bool(forced))
     options = _options(fields)
     if search and forced:
-        options["tool_choice"] = choice_of(hints.SEARCH_TOOL)
+        options["tool_choice"] = choice_of(web_search.TOOL)
     strays = hints.stray_fields(body, _Request.__struct_fields__, _HARMLESS)
     within = hints.stray_fields(body.get("output_config") or {}, _Output.__struct_fields__)
     apart = ("model", "system", "messages", "stream")

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from gateway.callers import Positive
 from gateway.commands import RunRequest
-from gateway.dialects import hints
+from gateway.dialects import hints, web_search
 from gateway.dialects.base import Collector, Writer
 from gateway.dialects.chat.writer import ChunkWriter, CompletionCollector
 from gateway.dialects.drop_in import drop_in_request
@@ -104,7 +104,7 @@ def prompt_of(body: Json) -> Prompt:
         opaque="tool_choice" if is_forced else None,
         hints=[hints.tool_hint(tool["type"]) for tool in providers],
         call_forms={str(c.get("name")): {"type": "custom"} for c in customs if isinstance(c, dict)},
-        web_search=hints.web_search(providers, forced=is_forced),
+        web_search=web_search.among(providers, forced=is_forced),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from gateway.dialects import hints
+from gateway.dialects import hints, web_search
 from gateway.dialects.responses.items import NAME
 from gateway.dialects.responses.tools import Declared, Tool, function_name
 from gateway.dialects.translation import Typed, checked_at, choice_of
@@ -66,7 +66,7 @@ def configured(prompt: Prompt, history: Iterable[Message]) -> Prompt:
     if isinstance(choice, Choice) and choice.name and forced in ("function", "custom"):
         forced, options["tool_choice"] = "", choice_of(function_name(choice.namespace, choice.name))
     elif choice:
-        options["tool_choice"] = choice_of(hints.SEARCH_TOOL) if forced else choice
+        options["tool_choice"] = choice_of(web_search.TOOL) if forced else choice
     forces_any = choice == "required" and bool(providers) and not declared.functions
     return replace(
         prompt,
@@ -75,7 +75,7 @@ def configured(prompt: Prompt, history: Iterable[Message]) -> Prompt:
         opaque=opaque or declared.opaque or ("tool_choice" if forced or forces_any else None),
         hints=[*(hints.tool_hint(tool.type) for tool in declared.providers), *unknown],
         call_forms=declared.forms,
-        web_search=hints.web_search(
+        web_search=web_search.among(
             providers, forced=forces_any or forced.startswith("web_search")
         ),
     )

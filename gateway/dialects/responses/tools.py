@@ -34,8 +34,8 @@ class Tool(Struct, gc=False):
 
 
 def function_name(namespace: object, name: str) -> str:
-    """`functions` is the namespace of whatever has no other."""
-    if namespace and namespace != "functions":
+    """A tool with no namespace is said to be in `functions` or, if deferred, in its own."""
+    if namespace and namespace not in ("functions", name):
         name = f"{str(namespace).removesuffix('__')}__{name}"
     return portable_name(name)
 
