@@ -32,6 +32,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --exclude test_ examples/support_agent
 
 docs: .venv/installed-dev
 	$(BIN)/python -m tests.support.generated

@@ -44,7 +44,7 @@ class Gateway(InProcess):
     `config` is the path of a `gateway.toml`. Any other keyword is one of its settings, and beats
     both that file and the environment; `tool_settings` is its `[tools]` table. `auth` gets each
     request and returns its `Caller`, a caller's id, or `None` to refuse it. `upstream` stands in
-    for every model, as a `gateway.testing.ScriptedModel` does.
+    for every model, as a `gateway.testing.ScriptedModel` does; the default store is then `memory`.
     """
 
     def __init__(
@@ -59,6 +59,8 @@ class Gateway(InProcess):
         **settings: Any,
     ) -> None:
         self.settings = load_settings(config, settings | {"tools": tool_settings or {}})
+        if upstream and not self.settings.store:  # a test must not open the app's real store
+            self.settings = replace(self.settings, store="memory")
         self.settings = with_store(self.settings, app_of(sys._getframe(1), config))
         if self.settings.demo:
             from gateway import demo

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from msgspec.json import encode
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 Positive = Annotated[int, Meta(gt=0)]
 
@@ -53,6 +53,10 @@ class Caller(Struct, frozen=True):
         if parent := self.parent:
             force_setattr(self, "approve", self.approve and parent.approve)
             force_setattr(self, "trusted", self.trusted and parent.trusted)
+
+    def with_models(self, *models: str) -> "Caller":
+        """The same caller with these in place of its own. Its parent's still hold."""
+        return replace(self, models=models)
 
     @property
     def lineage(self) -> "tuple[Caller, ...]":

@@ -11,7 +11,7 @@ import msgspec
 from gateway.callers import Caller
 from gateway.errors import ConfigError
 from gateway.events import Done, ToolRequest
-from gateway.messages import Json
+from gateway.messages import Json, Message
 from gateway.tools.base import ToolCall as ToolCall
 from gateway.tools.base import ToolContext
 from gateway.tools.modules import HOOK_MARK
@@ -20,11 +20,13 @@ from gateway.tools.output import ToolOutput
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """Whose run this is. `around_tool` gets the call's `ToolContext`, which also has these."""
+    """Whose run this is. `around_tool` gets the call's `ToolContext`, which has the first three."""
 
     caller: Caller
     run_id: str
     conversation: str | None
+    model: str
+    """As the client named it, so an agent's own name."""
 
 
 class Request:
@@ -47,6 +49,23 @@ class Request:
     def fields(self) -> Json:
         """The rest, such as `temperature`."""
         return msgspec.json.decode(self._encoded("fields"), type=Json)
+
+    @property
+    def question(self) -> str:
+        """The text of the user's latest message."""
+        asked = (message for message in reversed(self.messages) if message["role"] == "user")
+        return Message(next(asked, {})).text
+
+    def edit_text(self, edit: Callable[[str], str]) -> None:
+        """Pass the text of every message through `edit`, be it a string or a list of parts."""
+        for message in self.messages:
+            content = message.get("content")
+            if isinstance(content, str):
+                message["content"] = edit(content)
+            else:
+                for part in content or ():
+                    if part.get("text"):
+                        part["text"] = edit(part["text"])
 
 
 Result = str | ToolOutput

@@ -1,7 +1,7 @@
 """A model that follows a script, for testing an app's tools and hooks with no network.
 
 model = ScriptedModel([call("refund", order_id=7)], "Done.")
-gateway = Gateway(tools=[refund], upstream=model, store="memory")
+gateway = Gateway(tools=[refund], upstream=model)
 """
 
 import asyncio

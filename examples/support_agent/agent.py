@@ -29,9 +29,9 @@ AGENTS = {
 STAFF = Caller("staff")
 
 
-def customer(name: str, agent: str = "support") -> Caller:
+def customer(name: str) -> Caller:
     quota = Quota(requests_per_minute=20, tokens_per_day=200_000)
-    return Caller(name, models=[agent], approve=False, trusted=False, quota=quota, parent=STAFF)
+    return Caller(name, models=["support"], approve=False, trusted=False, quota=quota, parent=STAFF)
 
 
 def own_order(order_id: int, ctx: ToolContext) -> shop.Order:
@@ -68,13 +68,7 @@ def mask(text: str) -> str:
 
 @hooks.before_model
 async def hide_cards_from_model(request: hooks.Request, ctx: hooks.Context) -> None:
-    for message in request.messages:
-        if isinstance(content := message.get("content"), str):
-            message["content"] = mask(content)
-        elif content:
-            for part in content:
-                if "text" in part:
-                    part["text"] = mask(part["text"])
+    request.edit_text(mask)
 
 
 @hooks.filter_text
@@ -84,17 +78,16 @@ async def hide_cards_from_page(text: str, ctx: hooks.Context) -> str:
 
 @hooks.before_model
 async def add_context(request: hooks.Request, ctx: hooks.Context) -> None:
-    asked = [str(m["content"]) for m in request.messages if m["role"] == "user"]
-    orders = [f"{n} ({o.item})" for n, o in shop.ORDERS.items() if o.customer == ctx.caller.id]
-    facts = [f"The customer's orders: {', '.join(orders)}.", *shop.search("".join(asked[-1:]))]
-    request.messages.insert(0, {"role": "system", "content": " ".join(facts)})
+    if ctx.model == "support":
+        facts = [shop.orders_of(ctx.caller.id), *shop.search(request.question)]
+        request.messages.append({"role": "system", "content": "\n".join(facts)})
 
 
 def make_gateway(**settings: Any) -> Gateway:
     @tool(read_only=True)
     async def ask_policy(question: str, ctx: ToolContext) -> str:
         """Ask what the shop's policy on returns and refunds allows."""
-        caller = customer(ctx.caller.id, agent="policy")
+        caller = ctx.caller.with_models("policy")
         async for event in gateway.run(question, model="policy", caller=caller):
             if isinstance(event, Done) and event.reason == "stop":
                 return event.text
@@ -104,7 +97,7 @@ def make_gateway(**settings: Any) -> Gateway:
         [find_order, refund, ask_policy],
         hooks=[hide_cards_from_model, hide_cards_from_page, add_context],
         agents=AGENTS,
-        store="memory",  # as the shop's orders are
+        store="memory",  # since the shop's orders are too
         **settings,
     )
     return gateway

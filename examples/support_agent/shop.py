@@ -29,6 +29,11 @@ ORDERS = {
 }
 
 
+def orders_of(customer: str) -> str:
+    own = [f"{id} ({order.item})" for id, order in ORDERS.items() if order.customer == customer]
+    return f"The customer's orders: {', '.join(own) or 'none'}."
+
+
 def search(question: str) -> list[str]:
     return [text for words, text in ARTICLES.items() if re.search(words, question, re.IGNORECASE)]
 

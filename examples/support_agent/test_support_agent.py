@@ -64,7 +64,7 @@ async def test_the_order_of_another_customer_is_out_of_reach():
 async def test_cards_are_masked_both_ways():
     model = ScriptedModel(["Is it 5555 55", "55 5555 4444?"])
     _, done = await ask(model, "My card is 4111-1111-1111-1111")
-    assert model.requests[0]["messages"][-1]["content"] == "My card is •••• 1111"
+    assert model.requests[0]["messages"][1]["content"] == "My card is •••• 1111"
     assert done.text == "Is it •••• 4444?"
 
 
@@ -79,7 +79,7 @@ async def test_one_agent_asks_another():
     model = ScriptedModel([call("ask_policy", question="Returns?")], "In 30 days.", "You may.")
     [policy], done = await ask(model, "May I return it?")
     assert (policy.content, done.text) == ("In 30 days.", "You may.")
-    assert "tools" not in model.requests[1]
+    assert "tools" not in model.requests[1] and "teapot" not in str(model.requests[1])
 
 
 def test_the_site_lets_a_customer_sign_in_and_use_one_agent():

@@ -98,6 +98,35 @@ async def test_a_tools_run_counts_against_the_same_caller():
     assert [endings.get_nowait() for _ in range(2)] == [("stop", "ann")] * 2
 
 
+async def test_a_tool_can_ask_an_agent_that_its_caller_cannot():
+    asked = []
+
+    @tool
+    async def ask(ctx: ToolContext) -> str:
+        caller = ctx.caller.with_models("legal")
+        return (await last(gateway.run("inner", model="legal", caller=caller))).text
+
+    @hooks.before_model
+    async def note(request, ctx):
+        asked.append((ctx.model, ctx.caller.account, ctx.caller.data, ctx.caller.approve))
+
+    model = ScriptedModel(call("ask"), "Inner.", "Outer.")
+    gateway = Gateway([ask], hooks=[note], upstream=model, agents={"front": {}, "legal": {}})
+    ann = Caller("ann", models=["front"], approve=False, parent=Caller("team"), data={"n": 1})
+    async with gateway:
+        await last(gateway.run("outer", model="front", caller=ann))
+    assert asked == [(name, ann.account, {"n": 1}, False) for name in ("front", "legal", "front")]
+    assert not Caller("bo", parent=ann).with_models("legal").may_use_model("legal")
+
+
+async def test_a_scripted_model_keeps_out_of_the_apps_own_store():
+    for _ in range(2):
+        model = ScriptedModel("Hello.")
+        async with Gateway(upstream=model) as gateway:
+            await last(gateway.run("hi", conversation="same"))
+        assert model.requests[0]["messages"] == [{"role": "user", "content": "hi"}]
+
+
 async def test_runs_within_runs_have_a_limit():
     model = ScriptedModel(lambda body: call("ask") if len(body["messages"]) == 1 else "Done.")
     gateway, endings = delegating(model, limits={"run_depth": 2})

@@ -108,7 +108,7 @@ class Hooks:
 
 
 def context_of(plan: Plan) -> Context:
-    return Context(plan.caller, plan.id, plan.request.conversation)
+    return Context(plan.caller, plan.id, plan.request.conversation, plan.model)
 
 
 def _kind_of(hook: Hook) -> str:
