@@ -128,7 +128,7 @@ class Executor:
 
     async def _see_through(self, job: _Job) -> None:
         config = self._config
-        report, conversation = self._reporter(job), config.request.conversation
+        report, conversation = self._progress_sender(job), config.request.conversation
         context = ToolContext(config.caller, config.run, job.call.id, report, conversation)
         try:
             job.outcome = await self._ask_first(job.call, context, partial(self._perform, job))
@@ -157,7 +157,7 @@ class Executor:
         tool = job.call.tool
         return nullcontext() if tool and tool.is_harmless else self._sink.stored_first()
 
-    def _reporter(self, job: _Job) -> Callable[..., None]:
+    def _progress_sender(self, job: _Job) -> Callable[..., None]:
         loop = asyncio.get_running_loop()
         settings, redact = self._config.settings.tools, self._config.redact
 

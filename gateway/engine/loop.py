@@ -52,7 +52,7 @@ class Engine:
                 return "stop"
             self._take_steering()
             progress.round += 1
-            reply = await self._ask(after_results=bool(calls))
+            reply = await self._ask_model(after_results=bool(calls))
             calls = [call for call in reply.calls if call.id not in progress.handed_over]
             if reason := self._reason_to_end(reply, calls):
                 if progress.handed_over or not self.steering:
@@ -60,7 +60,7 @@ class Engine:
                 calls = []
             self._sink.checkpoint()
 
-    async def _ask(self, after_results: bool) -> Assembler:
+    async def _ask_model(self, after_results: bool) -> Assembler:
         """A model that says nothing after its results gets a second chance."""
         for _ in range(2):
             round = Round(self._config, self._progress, self._sink, self.executor)

@@ -21,7 +21,10 @@ AskFirst = Callable[[ToolCall, ToolContext, CallTool], Awaitable[Outcome]]
 
 
 class Sink(Protocol):
-    """Where events and checkpoints go. An event is its class and its fields after `seq`."""
+    """Where events and checkpoints go. An event is its class and its fields after `seq`.
+
+    In a run, it is the `Recorder`.
+    """
 
     @property
     def add(self) -> Callable[..., Event]:

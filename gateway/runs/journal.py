@@ -35,7 +35,7 @@ class Journal:
         "_resumed",
         "accepted",
         "dropped",
-        "idle_reader",
+        "idle_subscriber",
         "is_known",
         "on_deserted",
         "run",
@@ -54,7 +54,7 @@ class Journal:
         self.dropped: tuple[str, ...] = ()
         self.unhurried = True
         self.subscribers: list[Subscriber] = []
-        self.idle_reader: Subscriber | None = None
+        self.idle_subscriber: Subscriber | None = None
         """The only subscriber, while it has had every event and none is held back.
 
         `Done` is always held back first, so it never goes this way.
@@ -76,11 +76,11 @@ class Journal:
 
     def publish(self, size: int = 0) -> bool:
         """Returns whether the run should wait for `caught_up` before it reads on."""
-        batch, reader = self._fresh, self.idle_reader
-        if reader is not None and batch:
-            shortcut = reader.shortcut  # CPython does not specialise the call of an attribute
+        batch, idle = self._fresh, self.idle_subscriber
+        if idle is not None and batch:
+            shortcut = idle.shortcut  # CPython does not specialise the call of an attribute
             if shortcut(batch):
-                reader.cursor = self.seq
+                idle.cursor = self.seq
                 batch.clear()
                 return False
         if self._gates:
@@ -104,7 +104,7 @@ class Journal:
     def hold(self) -> int:
         """Keep the events added from now on back until `release`: they must be stored first."""
         self._gates += (self.seq + 1,)
-        self.idle_reader = None
+        self.idle_subscriber = None
         return self.seq + 1
 
     def release(self, gate: int) -> None:
@@ -129,7 +129,7 @@ class Journal:
     def attach(self, subscriber: Subscriber) -> tuple[int, list[Event]]:
         """Returns how far the store has what was published, and the events after that."""
         self.subscribers.append(subscriber)
-        self.idle_reader = None
+        self.idle_subscriber = None
         self.resume()
         published = self.published
         if not self.unsaved:
@@ -139,7 +139,7 @@ class Journal:
 
     def detach(self, subscriber: Subscriber) -> None:
         self.subscribers.remove(subscriber)
-        self.idle_reader = None
+        self.idle_subscriber = None
         self.resume()
         self.check_audience()
 
@@ -149,7 +149,7 @@ class Journal:
 
     def mark_idle(self, subscriber: Subscriber) -> None:
         if len(self.subscribers) == 1 and not self._gates:
-            self.idle_reader = subscriber
+            self.idle_subscriber = subscriber
 
     async def caught_up(self) -> None:
         self._resumed = asyncio.get_running_loop().create_future()

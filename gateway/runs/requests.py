@@ -40,7 +40,8 @@ class Requests:
     async def ask_first(self, call: ToolCall, context: ToolContext, run: CallTool) -> Outcome:
         """Wraps the tool seam. What runs is what the gateway holds and the client approved."""
         is_free = call.tool and not call.tool.approval
-        if call.id not in self._open and (is_free or not await self._ask(call, context)):
+        was_asked = call.id in self._open  # before a restart
+        if not was_asked and (is_free or not await self._ask_if_needed(call, context)):
             return await run(call, context)
         answer = await self._answer(call.id)
         if answer is None:
@@ -58,10 +59,11 @@ class Requests:
         return outcome._replace(content=f"{note}\n{outcome.content}")
 
     def expect(self, call: str, deadline: float) -> None:
+        """Await an answer to a request that is about to be sent, or was before a restart."""
         self._open[call] = deadline, asyncio.get_running_loop().create_future()
 
-    async def _ask(self, call: ToolCall, context: ToolContext) -> bool:
-        """Unless its rule says not to. A round's requests go together, once all are decided."""
+    async def _ask_if_needed(self, call: ToolCall, context: ToolContext) -> bool:
+        """Returns whether it asks. A round's requests go together, once all are decided."""
         self._unsent[call.id] = call
         await asyncio.sleep(0)  # the others' tasks were started with this one
         if must_ask := await needs_approval(self._services.hooks, call, context):

@@ -115,7 +115,7 @@ class Subscription:
     def wake(self) -> None:
         """Ends the wait, and with it the use of the shortcut."""
         if self._journal:
-            self._journal.idle_reader = None
+            self._journal.idle_subscriber = None
         waiter, self._waiter = self._waiter, None
         if waiter and not waiter.done():
             waiter.set_result(None)

@@ -22,7 +22,7 @@ _TICKS = 20
 
 
 class Audience(Protocol):
-    """Those who get the events that a reply makes."""
+    """Those who get the events that a reply makes. In a run, it is the `Journal`."""
 
     def accept(self, dropped: Sequence[str]) -> None:
         """An upstream has taken the request, without these hints."""
