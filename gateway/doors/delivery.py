@@ -91,6 +91,16 @@ async def drain(
 class RunStream:
     """Every door's SSE response. It holds the headers back until it is known not to be an error."""
 
+    __slots__ = (
+        "_beat_at",
+        "_error_body",
+        "_resumed",
+        "_settings",
+        "_socket",
+        "_subscription",
+        "_writer",
+    )
+
     def __init__(
         self,
         subscription: Subscription,

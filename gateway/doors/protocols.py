@@ -25,9 +25,11 @@ _UNCOUNTED = 64 * 1024
 
 
 class _Wired(asyncio.Protocol):
-    _upload: Upload | None = None
+    # A few more attributes in the dictionary would cost each connection 1.5 KB.
+    __slots__ = ("_state", "_upload", "_uploads", "_wire")
 
     def __init__(self, *, app_state: dict[str, Any], **options: Any) -> None:
+        self._upload: Upload | None = None
         self._state = dict(app_state)  # uvicorn copies it into each scope
         super().__init__(app_state=self._state, **options)  # type: ignore[call-arg]
         self._uploads: Uploads = options["config"].loaded_app.doors.uploads
@@ -62,12 +64,12 @@ class _Wired(asyncio.Protocol):
 class Http(_Wired, HttpToolsProtocol):
     """The `on_` methods are httptools' callbacks."""
 
-    _is_whole = False
-    _in_body = False
-    _unparsed = 0
-    """Bytes since the last that were of use: an unfinished head, or a body's trailers."""
+    __slots__ = ("_in_body", "_is_whole", "_unparsed")
 
     def connection_made(self, transport: Any) -> None:
+        self._is_whole = self._in_body = False
+        self._unparsed = 0
+        """Bytes since the last that were of use: an unfinished head, or a body's trailers."""
         super().connection_made(transport)
         self._expect_more()
 
@@ -122,10 +124,10 @@ class Http(_Wired, HttpToolsProtocol):
 class WebSocket(_Wired, WebSocketsSansIOProtocol):
     """Its uploads need no deadline: a client that stalls in a frame cannot answer a ping."""
 
-    _unread = 0
-    _last_large = 0
+    __slots__ = ("_last_large", "_unread")
 
     def connection_made(self, transport: Any) -> None:
+        self._unread = self._last_large = 0
         super().connection_made(transport)
         self._wire.on_message = self._delivered
 
