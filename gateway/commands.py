@@ -37,6 +37,9 @@ class RunRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Keep the turn under the run's id, for a later request to name as `previous`."""
     previous: str | None = None
 
+    parent: str | None = None
+    """The run whose tool or hook asks."""
+
     alias: str | None = None
     """A name of the client's under which its latest run can be found."""
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import httpx
 from msgspec.json import encode
+from msgspec.structs import replace
 from starlette.types import Receive, Scope, Send
 
 from gateway.callers import LOCAL, Caller
@@ -67,7 +68,7 @@ class InProcess(Methods[Caller]):
             raise _TooDeep(400, "too_deep", message)
         body = decode_request(encode(body), limits.json_values)  # as the doors get it, and a copy
         sender = sender_of(self.gate, caller, "python", {}, key, body)
-        request = native.run_request(body)
+        request = replace(native.run_request(body), parent=parent.run if parent else None)
         subscription = await self.manager.start(request, sender)
         child = self.manager.node.runs.get(subscription.run) if parent else None
         if parent and child:

@@ -24,6 +24,7 @@ class Progress(Struct, omit_defaults=True):
     tokens_spent: int = 0
     handed_over: list[str] = []
     had_side_effect: bool = False
+    was_forwarded: bool = False
     searches: int = 0
     steered: int = 0
     usd_spent: float = 0

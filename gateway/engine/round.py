@@ -118,8 +118,8 @@ class Round:
     def _mark(self, call: Call) -> str:
         """For the ids of a client's calls, where the run may keep something from that client."""
         config, reply = self._config, self._reply
-        is_foreign = reply.author and reply.author.dialect != config.request.prompt.dialect
-        may_hide = config.tools or (is_foreign and (reply.reasoning or call.extra))
+        is_rewritten = reply.author and not reply.author.forwards
+        may_hide = config.tools or (is_rewritten and (reply.reasoning or call.extra))
         return mark_of(config.run) if may_hide else ""
 
     def _complete(self, reply: Assembler) -> None:
@@ -140,6 +140,7 @@ class Round:
             self._emit(Token, reply.text)
         entry, author = history.reply_entry(reply), reply.author
         if (entry["content"] or "").strip() or reply.calls or (author and author.has_own_output):
+            self._progress.was_forwarded = bool(author and author.forwards)
             message = author.signed(entry) if author else Message(entry)
             is_stale = reply.was_rewritten  # the upstream's own form has the text as it first was
             self._progress.messages.append(replace(message, native=None) if is_stale else message)

@@ -1,7 +1,6 @@
 """Erases all that came of a run, of a conversation or of an end user."""
 
 import asyncio
-from contextlib import suppress
 
 from gateway.callers import Caller
 from gateway.errors import NotFound
@@ -10,13 +9,13 @@ from gateway.runs.node import TICK
 from gateway.runs.services import Services
 from gateway.runs.starter import stopping
 from gateway.store import conversations, lists, nodes, owners, quotas, run_changes, run_lists
-from gateway.store.base import Change, Write
+from gateway.store.base import Change
 from gateway.store.conversations import StoredConversation
 from gateway.store.run_record import Record
 
 
 class Eraser:
-    """Its commits only remove, so that a full store takes them."""
+    """It works on a full store, and one that was broken off can be asked for again."""
 
     def __init__(self, services: Services, runs: Runs) -> None:
         self._services = services
@@ -24,33 +23,21 @@ class Eraser:
         self._runs = runs
 
     async def run(self, caller: Caller, id: str) -> None:
-        """One that is going is cancelled first. Its rounds and its response outlive its record."""
-        store = self._store
-        found = [r for r in await Record.each(store, [id]) if caller.owns(r.plan().caller.account)]
-        if not found and not await run_changes.has_left_something(store, caller.account, id):
+        """Its rounds and its response outlive its record, and a drop-in run has none."""
+        store, left = self._store, run_changes.erasing_what_it_left(caller.account, id)
+        if await self._erase_runs(caller, [id]):
+            return
+        if not any(await store.get([write.key for write in left])):
             raise NotFound("run", id)
-        writes = run_changes.erasing_what_it_left(caller.account, id)
-        for record in await self._ended(found):
-            plan = record.plan()
-            if name := plan.request.conversation:
-                await StoredConversation(plan.caller.account, name).erase_turn(store, id)
-            writes = await run_changes.erasing(store, record)
-        await store.commit([Change(writes)])
+        await self._erase_runs(caller, await lists.members(store, run_lists.children_of(id)))
+        await store.commit([Change(left)])
 
     async def conversation(self, caller: Caller, name: str) -> None:
         """Its runs go with it, those of failed turns too, since they hold the same words."""
-        store, writes = self._store, list[Write]()
-        change = await StoredConversation(caller.account, name).erasing(store)
-        async for ids in lists.batches(store, run_lists.index_of(caller.account, name)):
-            for record in await Record.each(store, ids):
-                if record.node:
-                    raise conversations.busy(name)
-                writes += await run_changes.erasing(store, record)
-        if not (change or writes):
+        runs = await lists.members(self._store, run_lists.index_of(caller.account, name))
+        existed = await StoredConversation(caller.account, name).erase(self._store)
+        if not (await self._erase_runs(caller, runs) or existed):
             raise NotFound("conversation", name)
-        change = change or Change([])
-        if any(await store.commit([Change([*change.writes, *writes], change.guards)])):
-            raise conversations.busy(name)
 
     async def user(self, caller: Caller, id: str) -> None:
         """With its own users, if it has any. Their tokens go first, so that nothing new starts."""
@@ -58,23 +45,33 @@ class Eraser:
         everyone = await owners.with_its_users(store, user)
         found = sum([await owners.erase(store, each) for each in everyone])
         await self._stop_everywhere(user)
-        async for ids in lists.batches(store, run_lists.index_of(user.account)):
-            records = await self._ended(await Record.each(store, ids))
-            found += len(records)
-            erasures = [await run_changes.erasing(store, r) for r in records]
-            await store.commit([*map(Change, erasures)])
+        runs = await lists.members(store, run_lists.index_of(user.account))
+        found += await self._erase_runs(user, runs)
         for each in everyone:
-            async for names in lists.batches(store, conversations.index_of(each.account)):
-                found += len(names)
-                for name in names:
-                    with suppress(NotFound):
-                        await self.conversation(each, name)
+            for name in await lists.members(store, conversations.index_of(each.account)):
+                found += await StoredConversation(each.account, name).erase(store)
             found += await owners.erase(store, each)
-            await store.commit(
-                [Change([*quotas.erasing(each.account), *owners.striking_off(each)])]
-            )
+            rest = [*quotas.erasing(each.account), *owners.striking_off(each)]
+            await store.commit([Change(rest)])
         if not found:
             raise NotFound("user", id)
+
+    async def _erase_runs(self, caller: Caller, ids: list[str]) -> int:
+        """Those that are the caller's, each once it has ended. Returns how many there were."""
+        store, count = self._store, 0
+        for batch in lists.in_batches(ids):
+            found = await Record.each(store, batch)
+            records = await self._ended([r for r in found if caller.owns(r.plan().caller.account)])
+            plans, count = [record.plan() for record in records], count + len(records)
+            for plan in plans:
+                children = await lists.members(store, run_lists.children_of(plan.id))
+                await self._erase_runs(caller, children)
+            for account, name in {(p.caller.account, p.request.conversation) for p in plans}:
+                if name:
+                    await StoredConversation(account, name).erase_turns(store, set(batch))
+            if changes := [Change(await run_changes.erasing(store, each)) for each in records]:
+                await store.commit(changes)
+        return count
 
     async def _stop_everywhere(self, user: Caller) -> None:
         """No record tells where a drop-in run is, so every node is asked."""

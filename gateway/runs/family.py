@@ -8,9 +8,10 @@ from gateway.callers import Caller
 class Family:
     """One run's. `depth` counts its ancestors."""
 
-    __slots__ = ("_cancels", "_is_cancelled", "caller", "depth")
+    __slots__ = ("_cancels", "_is_cancelled", "caller", "depth", "run")
 
-    def __init__(self, caller: Caller, depth: int = 0) -> None:
+    def __init__(self, run: str, caller: Caller, depth: int = 0) -> None:
+        self.run = run
         self.caller = caller
         self.depth = depth
         self._cancels: tuple[Callable[[], None], ...] = ()

@@ -57,7 +57,11 @@ async def begin(
                 return attempt, Progress()
         elif len(possible) != 1 or not (own := possible[0]).has_acted:
             raise _refusal()
-        elif not own.ended and own.node in await store.beat():
+        elif (
+            not own.ended
+            and time.time() < attempt.started + span
+            and own.node in await store.beat()
+        ):
             has_waited = True
             await asyncio.sleep(TICK)
         else:

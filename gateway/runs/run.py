@@ -56,7 +56,7 @@ class Run:
         )
         self.requests = Requests(services, plan, self.recorder)
         self.engine = engine_for(services, plan, sender, tools, self.recorder, self.requests)
-        self.family = Family(plan.caller)
+        self.family = Family(plan.id, plan.caller)
         self.task: asyncio.Task[None] | None = None
         self.watched_until = 0.0
         """Until when another node is known to have a subscriber."""
@@ -151,7 +151,9 @@ class Run:
             self.recorder.trace.run_ended(done)
             on_end(self)
         if done and hooks.after_run:
-            family.set(Family(self.plan.caller, self.family.depth))  # one that is not cancelled
+            family.set(
+                Family(self.id, self.plan.caller, self.family.depth)
+            )  # one that is not cancelled
             hooks.tell(hooks.after_run, done, context_of(self.plan))
 
     async def _converse(self) -> None:

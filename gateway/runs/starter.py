@@ -106,7 +106,8 @@ class Starter:
             )
         if request.remember and (len(plan.history) > 1 or any(m.run for m in plan.history)):
             upstream = self._services.router.first_choice(plan.model).connection.dialect
-            is_relayed = upstream.name == request.prompt.dialect and not tools
+            is_own = tools or self._services.hooks.filter_text
+            is_relayed = upstream.name == request.prompt.dialect and not is_own
             try:
                 plan = await remembered.with_rounds(store, plan, is_relayed=is_relayed)
             except StoreError:

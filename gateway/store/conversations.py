@@ -6,6 +6,7 @@ turns:ACCOUNT:ID          a log of turns, each numbered by the size of all that 
 conversations:ACCOUNT     an index of their ids, by the time of the last turn
 """
 
+from collections.abc import Container
 from contextlib import suppress
 
 import msgspec
@@ -182,26 +183,30 @@ class StoredConversation:
             conversation.messages.extend(message.chat for message in turn.messages)
         return conversation
 
-    async def erasing(self, store: Store) -> Change | None:
-        """Refused if a run is going by then. `None` if it does not exist."""
+    async def erase(self, store: Store) -> bool:
+        """Says whether it existed."""
         [fields] = await store.get([self._key], ["size", "run"])
-        writes: list[Write] = [Delete(self._key), Delete(self._log)]
-        guards = [Equals(self._key, "run", None), Equals(self._key, "size", fields.get("size"))]
-        return Change([*writes, Unindex(self._index, self._name)], guards) if fields else None
+        writes: list[Write] = [
+            Delete(self._key),
+            Delete(self._log),
+            Unindex(self._index, self._name),
+        ]
+        if any(await store.commit([Change(writes, [Equals(self._key, "run", None)])])):
+            raise busy(self._name)
+        return bool(fields)
 
-    async def erase_turn(self, store: Store, run: str) -> None:
-        key, log = self._key, self._log
+    async def erase_turns(self, store: Store, runs: Container[str]) -> None:
+        key = self._key
         while True:
-            [fields], turns = await store.get([key], ["size", "run"]), await self.turns(store)
-            if not (doomed := [number for number, turn in turns.items() if turn.run == run]):
-                return
-            guards = [Equals(key, name, fields.get(name)) for name in ("size", "run")]
-            writes: list[Write] = [Unappend(log, number) for number in doomed]
+            [fields], turns = await store.get([key], ["size"]), await self.turns(store)
+            doomed = [number for number, turn in turns.items() if turn.run in runs]
+            writes: list[Write] = [Unappend(self._log, number) for number in doomed]
             if (system := _latest_system(_without(turns, doomed))) != _latest_system(turns):
                 writes.append(
                     Set(key, "system", encode(system)) if system else Unset(key, "system")
                 )
-            if not any(await store.commit([Change(writes, guards, erases=True)])):
+            change = Change(writes, [Equals(key, "size", fields.get("size"))], erases=True)
+            if not writes or not any(await store.commit([change])):
                 return
 
 

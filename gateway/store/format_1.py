@@ -39,9 +39,7 @@ async def _run(store: Store, prefix: str, id: str, seconds: float | None) -> Cha
         writes += run_lists.listing_request(plan.caller, pending, started_at(id) * 1000)
     if record.last is not None:
         ends = [e for e in await all_events(store, id, record.last - 1) if type(e) is Done]
-        writes += (
-            run_changes.finishing(plan, ends[-1], seconds, [*record.requests()]) if ends else []
-        )
+        writes += run_changes.finishing(plan, ends[-1], seconds, True) if ends else []
     return Change(writes, [held_by(id, record.node)])
 
 

@@ -2,7 +2,7 @@
 
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Annotated, Generic, TypeVar
 
 import msgspec
@@ -46,12 +46,15 @@ async def page(
     return Page(await rows(shown) if shown else [], cursor)
 
 
-async def batches(store: Store, index: str) -> AsyncIterator[Sequence[str]]:
-    """All its members."""
+async def members(store: Store, index: str) -> list[str]:
     places = await store.page(index, None, _BATCH)
-    while places:
-        yield [member for _, member in places]
-        places = await store.page(index, places[-1], _BATCH) if len(places) == _BATCH else []
+    while places and (more := await store.page(index, places[-1], _BATCH)):
+        places += more
+    return [member for _, member in places]
+
+
+def in_batches(names: list[str]) -> Iterator[list[str]]:
+    return (names[at : at + _BATCH] for at in range(0, len(names), _BATCH))
 
 
 def cursor_of(place: Place) -> str:

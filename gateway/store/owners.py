@@ -25,8 +25,7 @@ def enrolling(caller: Caller) -> list[Write]:
 
 async def with_its_users(store: Store, caller: Caller) -> list[Caller]:
     """The caller comes last."""
-    batches = lists.batches(store, f"users:{caller.account}")
-    accounts = [account async for batch in batches for account in batch]
+    accounts = await lists.members(store, f"users:{caller.account}")
     return [*(caller_in(account)[0] for account in accounts), caller]
 
 
@@ -47,11 +46,10 @@ def caller_in(text: str) -> tuple[Caller, str]:
 
 async def erase(store: Store, owner: Caller) -> int:
     """Returns how many keys it had."""
-    index, count = f"owned:{owner.account}", 0
-    async for keys in lists.batches(store, index):
-        count += len(keys)
+    owned = await lists.members(store, index := f"owned:{owner.account}")
+    for keys in lists.in_batches(owned):
         await store.commit([Change([*map(Delete, keys), *(Unindex(index, key) for key in keys)])])
-    return count
+    return len(owned)
 
 
 def striking_off(owner: Caller) -> list[Write]:

@@ -36,11 +36,10 @@ class Trail:
     """
 
     def __init__(self, plan: Plan) -> None:
-        prompt, previous = plan.request.prompt, plan.request.previous
-        self.is_private = bool(plan.owner.parent or previous)
-        self._owner = [plan.caller.account, plan.user, previous]
+        self.is_private = bool(plan.owner.parent)
+        self._owner = [plan.caller.account, plan.user, plan.request.previous]
         self._digest = hashlib.sha256(_encode_sorted(self._owner))
-        self._unhashed = list(prompt.instructions)
+        self._unhashed = list(plan.request.prompt.instructions)
 
     def add(self, message: Message) -> None:
         if message.run:
@@ -77,7 +76,7 @@ def saving(plan: Plan, progress: Progress, is_answered: bool, seconds: float) ->
     """A run with an alias is remembered however it ended, since its client shows it anyway."""
     request, added = plan.request, progress.messages
     is_wanted = is_answered or request.alias or progress.had_side_effect
-    if not (request.remember and is_wanted and _hides_something(added, request.prompt.dialect)):
+    if not (request.remember and is_wanted and _hides_something(progress)):
         return []
     data = encode(added)
     field = hashlib.sha256(data).hexdigest()[:16]
@@ -97,11 +96,11 @@ def saving(plan: Plan, progress: Progress, is_answered: bool, seconds: float) ->
     return [*records, *kept]
 
 
-def _hides_something(added: list[Message], door_dialect: str) -> bool:
-    """Tool rounds, or calls whose signatures the door's dialect has no place for."""
-    if len(added) != 1:
+def _hides_something(progress: Progress) -> bool:
+    """Tool rounds, or calls whose signatures the client was not given."""
+    if len(added := progress.messages) != 1:
         return bool(added)
-    return bool(added[0].calls and added[0].native and added[0].dialect != door_dialect)
+    return bool(added[0].calls and added[0].native and not progress.was_forwarded)
 
 
 async def of_runs(store: Store, account: str, runs: Sequence[str]) -> dict[str, list[Message]]:

@@ -83,7 +83,7 @@ def closing(
     if not node:
         return writes
 
-    asked = [call["id"] for message in progress.messages for call in message.calls]
+    asked = any(message.calls for message in progress.messages)
     writes += [nodes.letting_go(node, plan.id), *finishing(plan, done, settings.retention, asked)]
     # What failed or was refused without a trace is forgotten, so that it can be sent again.
     fruitless = done.reason in ("error", "content_filter") and not progress.messages
@@ -109,10 +109,10 @@ def _attempt_ending(
     return attempt.ending(has_acted=progress.had_side_effect, is_answered=answered, rounds=left)
 
 
-def finishing(plan: Plan, done: Done, seconds: float | None, calls: list[str]) -> list[Write]:
-    """A run that made `calls` may have stored its whole plan, with other runs' words in it."""
+def finishing(plan: Plan, done: Done, seconds: float | None, has_asked: bool) -> list[Write]:
+    """A run that has asked its client for something has other runs' words in its stored plan."""
     writes = [*run_record.ending(done), *run_lists.listing(plan, seconds)]
-    writes += [run_record.planning(plan.brief())] if calls else []
+    writes += [run_record.planning(plan.brief())] if has_asked else []
     for key in run_record.key_of(plan.id), log_of(plan.id):
         is_listed = not plan.request.drop_in
         writes += [Expire(key, seconds)] if is_listed else owners.keeping(key, seconds, plan.owner)
@@ -132,7 +132,3 @@ async def erasing(store: Store, record: run_record.Record) -> list[Write]:
 
 def erasing_what_it_left(account: str, run: str) -> list[Write]:
     return [Delete(rounds.key_of(account, run)), Delete(responses.key_of(account, run))]
-
-
-async def has_left_something(store: Store, account: str, run: str) -> bool:
-    return any(await store.get([write.key for write in erasing_what_it_left(account, run)]))

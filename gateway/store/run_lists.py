@@ -2,6 +2,7 @@
 
 runs:ACCOUNT          an index of runs, by their start
 runs:ACCOUNT:ID       the same for one conversation, failed and replaced turns included
+children:RUN          the same for the runs that one run's tools and hooks started
 approvals:ACCOUNT     an index of RUN:CALL, each until it is decided or expires
 """
 
@@ -49,11 +50,16 @@ def index_of(account: str, conversation: str | None = None) -> str:
     return f"runs:{account}:{conversation}" if conversation else f"runs:{account}"
 
 
+def children_of(run: str) -> str:
+    return f"children:{run}"
+
+
 def _indexes(plan: Plan) -> list[str]:
     if plan.request.drop_in:  # it is recorded only for its client to join
         return []
     conversation = plan.request.conversation
     own = [index_of(plan.caller.account, conversation)] if conversation else []
+    own += [children_of(plan.request.parent)] if plan.request.parent else []
     return own + [index_of(holder.account) for holder in plan.caller.lineage]
 
 

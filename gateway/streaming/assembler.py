@@ -49,7 +49,8 @@ class Author(Protocol):
     """The upstream that writes a reply."""
 
     @property
-    def dialect(self) -> str: ...
+    def forwards(self) -> bool:
+        """Its frames reach the client as they are, signatures and all."""
 
     @property
     def model(self) -> str: ...

@@ -41,6 +41,10 @@ class _Author(Struct, frozen=True):
     rates: Rates | None
 
     @property
+    def forwards(self) -> bool:
+        return self.reader.door is not None
+
+    @property
     def has_own_output(self) -> bool:
         return self.reader.has_own_output
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gateway import Caller
+from gateway import Caller, tool
 from tests.doors.front_ends.test_requests import body, call_ids, post
 from tests.support import shop
 from tests.support.model import calls, json_reply, says
@@ -165,3 +165,22 @@ async def test_a_team_is_erased_with_its_users(model, start, store):
     assert (await gateway.http.delete("/v1/users/red", headers={"x-who": "org"})).status_code == 204
     left = await contents(store)
     assert ('"red"' in left, ":red" in left, '"blue"' in left) == (False, False, True)
+
+
+@pytest.mark.parametrize("path", ["/v1/runs", "/v1/responses"])
+async def test_the_runs_that_its_tools_started_go_with_it(model, start, tmp_path, path):
+    @tool
+    async def ask_expert() -> str:
+        return [event async for event in gateway.app.run("Tell", server_tools=[])][-1].text
+
+    model.script(calls(("ask_expert", {})), says("A secret"))
+    gateway = await start(ask_expert, store=(store := str(tmp_path / "gateway.db")))
+    asked = (
+        {"message": "hi", "conversation": "c"}
+        if "runs" in path
+        else {"input": "hi", "stream": True}
+    )
+    run = (await gateway.http.post(path, json=asked)).headers["x-run-id"]
+    assert "secret" in await contents(store)
+    await gateway.http.delete("/v1/conversations/c" if "runs" in path else f"/v1/runs/{run}")
+    assert "secret" not in await contents(store)

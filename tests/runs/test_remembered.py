@@ -3,6 +3,12 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
+from gateway import hooks
+from tests.dialects.apps import APPS
+from tests.support.dialects import Thought, Use
+from tests.support.dialects import answer as reply_in
 from tests.support.model import calls, says
 from tests.support.steps import CHARGE, LOOK_UP, outline, uses
 
@@ -114,3 +120,17 @@ async def test_a_rewritten_history_is_matched_by_its_call_ids(model, node):
     assert outline(model.requests[-1].body["messages"])[1:] == [
         *[("assistant", ["call_2"]), ("tool", "Paris")]
     ]
+
+
+@pytest.mark.parametrize("door", ["anthropic", "responses"])
+async def test_signatures_come_back_where_a_filter_keeps_them_from_the_client(model, start, door):
+    @hooks.filter_text
+    def unchanged(text, ctx):
+        return text
+
+    gateway = await start(hooks=[unchanged], upstream={"dialect": door})
+    gateway.sdk_http = None
+    model.script(reply_in(door, Thought("Hm.", "seal-1"), Use("pick", {})), reply_in(door, "Red."))
+    app = APPS[door](gateway, True, ["pick"])
+    await app.return_results((await app.say("Colour?")).calls, "red")
+    assert "seal-1" in str(model.requests[1].body)
