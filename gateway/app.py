@@ -32,7 +32,7 @@ from gateway.store.plan import new_node_id
 from gateway.store.upgrade import upgrade
 from gateway.store.writer import StoreWriter
 from gateway.tools.base import Tool
-from gateway.tools.modules import load_hooks
+from gateway.tools.modules import HOOK_MARK, load_hooks
 from gateway.tools.registry import Registry
 from gateway.tools.sources import build_sources
 from gateway.upstream.router import Router
@@ -74,6 +74,10 @@ class Gateway(InProcess):
         if not (auth is None or callable(auth)):
             raise ConfigError(f"`auth`: Expected a function, got `{type(auth).__name__}`")
         self._auth = auth
+        for given in tools:  # as a tool, it would guard nothing
+            if hasattr(getattr(given, "function", given), HOOK_MARK):
+                name = getattr(given, "name", None) or getattr(given, "__name__", given)
+                raise ConfigError(f"{name} is a hook: give it in `hooks`, not in `tools`.")
         sources, named = build_sources(self.settings.tools, self.settings.mcp, tools)
         self._registry = Registry(sources, named, self.settings.tools.max_offered)
         modules = self.settings.tools.modules
@@ -81,6 +85,7 @@ class Gateway(InProcess):
         self.monitor = Monitor(self.settings, self._registry)
         self._assemble(make_store(self.settings))  # now, so that a bad setting is named at once
         self._started: AsyncExitStack | None = None
+        self._closer: asyncio.Task[None]
         self._starting = asyncio.Lock()
 
     def _assemble(self, store: Store) -> None:
@@ -113,6 +118,11 @@ class Gateway(InProcess):
 
     async def start(self) -> None:
         if self._started:
+            if self._closer.get_loop() is not asyncio.get_running_loop():
+                raise RuntimeError(
+                    "This Gateway is running on another event loop. Call it from there: "
+                    "a tool or hook that does must be async."
+                )
             return
         async with self._starting, AsyncExitStack() as stack:
             if self._started:

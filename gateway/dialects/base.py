@@ -117,7 +117,8 @@ class Counter(Struct, frozen=True):
 class Dialect(Struct, frozen=True, kw_only=True):
     """How to ask an upstream. `tool` turns a function's name, description and parameters into its
     declaration. Call ids that do not match `legal_id` are replaced; `foreign_id` holds for those
-    that another upstream made. `options` are those of the common shape that it takes, if not all.
+    that another upstream made. `options` are those of the common shape that it takes, if not all,
+    and `fields` writes those and the client's tools in its own.
     """
 
     name: str
@@ -127,6 +128,7 @@ class Dialect(Struct, frozen=True, kw_only=True):
     request: Callable[[ModelCall], Json]
     reader: Callable[[Assembler, Prompt | None], Reader]
     options: frozenset[str] | None = None
+    fields: Callable[[Prompt], Json] | None = None
     counter: Counter | None = None
     legal_id: re.Pattern[str] | None = PLAIN_ID
     foreign_id: re.Pattern[str] = PLAIN_ID

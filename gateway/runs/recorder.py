@@ -1,5 +1,7 @@
 """The engine's sink: events go to the journal and the trace, and checkpoints to the store."""
 
+import asyncio
+import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
@@ -16,10 +18,11 @@ from gateway.store.writer import Refused, StoreWriter
 
 
 class Recorder:
-    __slots__ = ("_writer", "add", "attempt", "journal", "progress", "publish", "trace")
+    __slots__ = ("_starts", "_writer", "add", "attempt", "journal", "progress", "publish", "trace")
 
     def __init__(self, writer: StoreWriter, journal: Journal, progress: Progress, trace: Trace):
         self._writer = writer
+        self._starts: dict[str, int] = {}
         self.journal = journal
         self.progress = progress
         self.trace = trace
@@ -27,13 +30,30 @@ class Recorder:
         self.add, self.publish = journal.add, journal.publish
 
     def emit(self, kind: Callable[..., E], *fields: Any) -> E:
+        if kind is ToolResult:
+            self._hold_result(fields[0])
         event = self.journal.add_timed(kind, *fields)
         self.publish(sum(len(field) for field in fields if isinstance(field, str)))
         if isinstance(event, ToolStart):
+            self._starts[event.call] = event.seq
             self.trace.tool_started(event.call, event.name)
         elif isinstance(event, ToolResult):
             self.trace.tool_ended(event)
         return event
+
+    def _hold_result(self, call: str) -> None:
+        """After a crash, a start that was stored without its result would get a second one."""
+        journal, start = self.journal, self._starts.pop(call, math.inf)
+        if not journal.unsaved or start > journal.unsaved.offered:
+            return
+        gate = journal.hold()
+
+        def release(saving: asyncio.Future[None]) -> None:
+            if isinstance(saving.exception(), Refused):
+                journal.disown()
+            journal.release(gate)
+
+        self._writer.save(journal.unsaved).add_done_callback(release)
 
     def checkpoint(self) -> None:
         if unsaved := self.journal.unsaved:

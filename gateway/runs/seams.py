@@ -39,7 +39,7 @@ def engine_for(
     if hooks.around_tool:
         call_tool = partial(around_tool, hooks, call_tool)
     if hooks.before_model:
-        call_model = hooked = BeforeModel(hooks, context_of(plan), call_model)
+        call_model = hooked = BeforeModel(hooks, context_of(plan), tools, call_model)
         ask_first = partial(hooked.unless_withheld, ask_first)
     if services.windows.may_cut(plan):
         call_model = partial(services.windows.call, plan, call_model)

@@ -24,11 +24,22 @@ class Refused(Exception):
 class Unsaved:
     """What one run has yet to store. It stays here until a commit has taken it."""
 
-    __slots__ = ("events", "guards", "log", "refused", "saved", "sync", "waiters", "writes")
+    __slots__ = (
+        "events",
+        "guards",
+        "log",
+        "offered",
+        "refused",
+        "saved",
+        "sync",
+        "waiters",
+        "writes",
+    )
 
     def __init__(self, run: str = "", saved: int = 0) -> None:
         self.log = log_of(run)
-        self.saved = saved
+        self.saved = self.offered = saved
+        """The last event that the store has, and the last that it may have."""
         self.events: list[Event] = []
         self.writes: list[Write] = []
         self.guards: list[Guard] = []
@@ -37,7 +48,7 @@ class Unsaved:
         self.refused: Guard | None = None
 
     def change(self) -> Change:
-        size = _EVENTS_PER_ENTRY
+        size, self.offered = _EVENTS_PER_ENTRY, self.events[-1].seq if self.events else self.saved
         pages = (self.events[at : at + size] for at in range(0, len(self.events), size))
         entries = [Append(self.log, page[-1].seq, entry_of(page)) for page in pages]
         return Change([*entries, *self.writes], self.guards, self.sync)
@@ -51,13 +62,13 @@ class StoreWriter:
         self.failed: dict[Unsaved, None] = {}
         self.is_failing = False
 
-    async def save(self, unsaved: Unsaved, *, sync: bool = False) -> None:
-        """A barrier: returns once all that the unsaved holds now is stored."""
+    def save(self, unsaved: Unsaved, *, sync: bool = False) -> asyncio.Future[None]:
+        """A barrier: done once all that the unsaved holds now is stored."""
         waiter = asyncio.get_running_loop().create_future()
         unsaved.waiters.append(waiter)
         unsaved.sync |= sync
         self.save_soon(unsaved)
-        await waiter
+        return waiter
 
     async def prove(self) -> None:
         """Raises `StoreError` unless the store takes writes."""

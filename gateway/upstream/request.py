@@ -34,13 +34,14 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     stream: bool
     forward: bool
     goes_on: bool = False
+    is_amended: bool = False
 
     @property
     def is_relayed(self) -> bool:
-        """A drop-in client's request, to which the gateway has added nothing."""
+        """A drop-in client's request, to which the gateway has done nothing."""
         given = len(self.prompt.instructions) + len(self.prompt.messages)
         has_tools = self.server_tools or self.server_tools.is_withheld
-        return self.forward and not has_tools and len(self.messages) == given
+        return self.forward and not (has_tools or self.is_amended) and len(self.messages) == given
 
     @property
     def may_call(self) -> bool:

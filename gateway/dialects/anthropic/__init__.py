@@ -3,7 +3,7 @@
 from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.anthropic.door import parse
 from gateway.dialects.anthropic.reader import MessageReader
-from gateway.dialects.anthropic.request import OPTIONS, headers, request, tool
+from gateway.dialects.anthropic.request import OPTIONS, headers, request, tool, translated
 from gateway.dialects.base import Counter, Dialect, Door
 from gateway.dialects.failures import anthropic_error
 
@@ -20,6 +20,7 @@ DIALECT = Dialect(
     request=request,
     reader=MessageReader,
     options=OPTIONS,
+    fields=translated,
     counter=Counter("/messages/count_tokens", _COUNTED),
 )
 DOOR = Door(name=NAME, parse=parse, error=anthropic_error)

@@ -33,7 +33,7 @@ def request(asked: ModelCall) -> Json:
     prompt = asked.prompt
     fields = prompt.native if prompt.dialect == NAME else None
     body: Json = {"max_tokens": asked.upstream.max_tokens}
-    body |= _translated(prompt) if fields is None else fields
+    body |= translated(prompt) if fields is None else fields
     body |= _history(asked, body.pop("system", []))
     body["model"] = asked.model
 
@@ -53,7 +53,7 @@ def request(asked: ModelCall) -> Json:
     return body
 
 
-def _translated(prompt: Prompt) -> Json:
+def translated(prompt: Prompt) -> Json:
     given = prompt.options
     options = translation.options_for(NAME, prompt, OPTIONS)
     thinking, output = (

@@ -5,7 +5,7 @@ from gateway.dialects.failures import openai_error
 from gateway.dialects.responses.door import parse
 from gateway.dialects.responses.items import NAME
 from gateway.dialects.responses.reader import ResponseReader
-from gateway.dialects.responses.request import OPTIONS, request, tool
+from gateway.dialects.responses.request import OPTIONS, request, tool, translated
 
 _COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "reasoning", "text")
 
@@ -17,6 +17,7 @@ DIALECT = Dialect(
     request=request,
     reader=ResponseReader,
     options=OPTIONS,
+    fields=translated,
     counter=Counter("/responses/input_tokens", _COUNTED),
 )
 DOOR = Door(name=NAME, parse=parse, error=openai_error)

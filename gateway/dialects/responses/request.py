@@ -36,7 +36,7 @@ def tool(function: Json) -> Json:
 def request(asked: ModelCall) -> Json:
     prompt, messages = asked.prompt, asked.messages
     fields = prompt.native if prompt.dialect == NAME else None
-    body = (_translated(prompt) if fields is None else fields) | {"model": asked.model}
+    body = (translated(prompt) if fields is None else fields) | {"model": asked.model}
     if fields is not None:
         leading = list(takewhile(lambda m: m.is_system and not m.native, messages))
         messages = messages[len(leading) :]
@@ -61,7 +61,7 @@ def request(asked: ModelCall) -> Json:
     return body
 
 
-def _translated(prompt: Prompt) -> Json:
+def translated(prompt: Prompt) -> Json:
     given = prompt.options
     options = translation.options_for(NAME, prompt, OPTIONS)
     reasoning = {name: (given.get("reasoning") or {}).get(name) for name in _REASONING}

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import logging
 import threading
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -34,15 +35,31 @@ class _Chain:
         self._hooks = hooks
         self._call = call
         self._tool = tool
-        self._has_run = False
+        self._has_run = self._is_over = False
+        self._running: set[asyncio.Task[Any] | None] = set()
 
     async def start(self, arguments: Json, context: ToolContext) -> Result:
         """The hooks get a copy, and no tool that they could run around `run`."""
         shown = ToolCall(self._call.id, self._call.name, copy.deepcopy(arguments))
         shown.was_approved = self._call.was_approved
-        return await self._next(self._hooks.around_tool, context, shown)
+        try:
+            return await self._next(self._hooks.around_tool, context, shown)
+        finally:
+            self._is_over = True
+            for task in filter(None, self._running):
+                task.cancel()
+
+    async def _for_thread(self, work: Callable[[], Awaitable[Result]]) -> Result:
+        """A sync hook outlives a time-out, but what it has started must not."""
+        self._running.add(asyncio.current_task())
+        try:
+            return await work()
+        except (KeyboardInterrupt, SystemExit) as error:  # they would stop the event loop
+            raise RuntimeError("the tool tried to end the process") from error
 
     async def _next(self, hooks: list[Hook], context: ToolContext, call: ToolCall) -> Result:
+        if self._is_over:
+            raise ToolError("The call has ended, so the tool cannot run now.")
         if not hooks:
             return await self._tool.run(await self._permitted(call, context), context)
         rest = partial(self._next, hooks[1:], context)
@@ -51,7 +68,8 @@ class _Chain:
         def run(call: ToolCall) -> Any:
             if threading.get_ident() == loop_thread:
                 return rest(call)
-            return asyncio.run_coroutine_threadsafe(rest(call), loop).result()  # for a sync hook
+            work = self._for_thread(partial(rest, call))
+            return asyncio.run_coroutine_threadsafe(work, loop).result()
 
         result = await hooks[0](call, context, run)
         if result is None:  # most likely a forgotten `return`, which must not pass for a result

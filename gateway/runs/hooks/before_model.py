@@ -9,13 +9,14 @@ import msgspec
 from msgspec.json import encode
 from msgspec.structs import replace
 
+from gateway.dialects.amending import amended
 from gateway.dialects.chat.door import ChatRequest
 from gateway.engine.seams import AskFirst, CallModel, CallTool
+from gateway.errors import BadRequest
 from gateway.hooks import Context, Request
 from gateway.messages import Json, Message
 from gateway.runs.hooks.calling import HookFailed, Hooks
 from gateway.streaming.assembler import Assembler
-from gateway.streaming.history import inexpressible
 from gateway.tools.base import ToolCall, ToolContext
 from gateway.tools.invoke import Outcome
 from gateway.tools.toolset import Toolset
@@ -27,9 +28,12 @@ log = logging.getLogger("gateway")
 class BeforeModel:
     """One run's. It wraps the model seam, and the tool seam for the tools that a hook took out."""
 
-    __slots__ = ("_call_model", "_context", "_hooks", "_withheld")
+    __slots__ = ("_call_model", "_context", "_hooks", "_tools", "_withheld")
 
-    def __init__(self, hooks: Hooks, context: Context, call_model: CallModel) -> None:
+    def __init__(
+        self, hooks: Hooks, context: Context, tools: Toolset, call_model: CallModel
+    ) -> None:
+        self._tools = tools
         self._hooks = hooks
         self._context = context
         self._call_model = call_model
@@ -41,10 +45,12 @@ class BeforeModel:
             await self._hooks.guard(hook, shown, self._context)
         try:
             changed = _as_changed(request, shown)
-        except (msgspec.ValidationError, TypeError) as error:
+        except (msgspec.ValidationError, TypeError, KeyError) as error:
             log.error("a before_model hook left a request that is not valid: %s", error)
             raise HookFailed from None
-        self._withheld = () if changed is request else _names(request) - _names(changed)
+        # With tool search, a hook that goes through the tools has had no say on those not offered.
+        has_looked = "tools" in vars(shown)
+        self._withheld = {*self._tools, *_names(request)} - _names(changed) if has_looked else ()
         await self._call_model(changed, reply)
 
     async def unless_withheld(
@@ -61,7 +67,10 @@ def _declared(request: ModelRequest) -> list[Json]:
 
 
 def _names(request: ModelRequest) -> set[str]:
-    return {t.tool.name for t in request.server_tools.values()} | request.prompt.tool_names
+    """Of the tools that a hook is shown."""
+    declared = (tool.get("function") or tool.get("custom") for tool in request.prompt.tools)
+    own = (registered.function for registered in request.server_tools.values())
+    return {function.get("name", "") for function in (*own, *declared) if function}
 
 
 def _encoded(request: ModelRequest, part: str) -> bytes:
@@ -84,18 +93,16 @@ def _as_changed(request: ModelRequest, shown: Request) -> ModelRequest:
     options = msgspec.convert(parts.get("fields", prompt.options), Json)
     checked = {"model": shown.model, "messages": shown.messages, "tools": parts.get("tools")}
     msgspec.convert(options | checked, ChatRequest)
-    request = replace(request, model=shown.model)
+    request, tools = replace(request, model=shown.model, is_amended=True), prompt.tools
     if "messages" in parts:
         request = replace(request, messages=_matched(parts["messages"], request.messages))
     if "tools" in parts:
         own = dict(zip(map(encode, _declared(request)), request.server_tools.values(), strict=True))
         listed = {encode(tool): tool for tool in parts["tools"]}
-        prompt = replace(prompt, tools=[tool for data, tool in listed.items() if data not in own])
+        tools = [tool for data, tool in listed.items() if data not in own]
         request = replace(request, server_tools=Toolset(own[d] for d in listed if d in own))
-    if prompt.tools != request.prompt.tools or "fields" in parts:
-        if prompt.opaque:
-            raise inexpressible(prompt.opaque, prompt.dialect)
-        request = replace(request, prompt=replace(prompt, options=options, native=None))
+    if tools != prompt.tools or "fields" in parts:
+        request = replace(request, prompt=amended(prompt, tools, options))
     return request
 
 
@@ -103,4 +110,14 @@ def _matched(entries: list[Json], originals: list[Message]) -> list[Message]:
     unused: defaultdict[bytes, list[Message]] = defaultdict(list)
     for message in reversed(originals):
         unused[encode(message.chat)].append(message)
-    return [same.pop() if (same := unused[encode(e)]) else Message(e) for e in entries]
+    return [same.pop() if (same := unused[encode(e)]) else _written(e) for e in entries]
+
+
+def _written(entry: Json) -> Message:
+    for part in parts if isinstance(parts := entry.get("content"), list) else ():
+        if part["type"] == "opaque":
+            kind = part["opaque"]["type"][:100]
+            raise BadRequest(
+                f"The app changes this message, and so cannot take its `{kind}`.", kind
+            )
+    return Message(entry)

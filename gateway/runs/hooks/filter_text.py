@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gateway.engine.seams import CallModel
 from gateway.errors import BadRequest, GatewayError, Refuse
-from gateway.events import Reasoning, Token
+from gateway.events import Frame, Reasoning, Token
 from gateway.hooks import Context
 from gateway.runs.hooks.calling import Hooks
 from gateway.streaming.assembler import Assembler, Call
@@ -52,7 +52,7 @@ class _Filter:
         self._publish = publish
         self._reply = reply
         self._emit, self._on_call = reply.emit, reply.on_call
-        reply.emit, reply.on_call = self._take_text, self._take_call
+        reply.emit, reply.on_call = self._take, self._take_call
         self._held: dict[Kind, Sentences] = {Reasoning: Sentences(), Token: Sentences()}
         self._passed: dict[Kind, list[str]] = {Reasoning: [], Token: []}
         self._latest: Kind | None = None
@@ -89,6 +89,12 @@ class _Filter:
             self._worker.cancel()
         passed = self._passed
         self._reply.rewrite("".join(passed[Token]), "".join(passed[Reasoning]), self._refusal)
+
+    def _take(self, kind: type, *fields: Any) -> None:
+        if kind is Frame:  # the gateway's own, which names the stop sequence that was met
+            self._emit(kind, *fields)
+        else:
+            self._take_text(kind, *fields)
 
     def _take_text(self, kind: Kind, text: str) -> None:
         if kind is not self._latest:

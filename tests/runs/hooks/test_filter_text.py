@@ -11,6 +11,7 @@ from gateway import Gateway, Refuse, hooks, tool
 from gateway.events import Reasoning, Token
 from gateway.streaming.sentences import LONGEST
 from gateway.testing import ScriptedModel, reasoning
+from tests.support.dialects import DIALECTS, HI, answer
 from tests.support.model import DROP, Reply, call, end, says, token
 from tests.support.servers import only, until
 
@@ -106,3 +107,12 @@ async def test_what_would_go_round_the_filter_is_refused(field, model, start):
     body = {"messages": [{"role": "user", "content": "hi"}]} | field
     response = await (await start(hooks=[mask])).http.post("/v1/chat/completions", json=body)
     assert (response.json()["error"]["param"], model.requests) == (*field, [])
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_a_stop_sequence_still_ends_the_answer(dialect, model, start):
+    model.script(answer(dialect, "On 4111 1111 1111 1111 END and more"))
+    gateway = await start(hooks=[mask], upstream={"dialect": dialect})
+    body = {"messages": HI, "stop_sequences": ["END"]}
+    message = (await gateway.http.post("/v1/messages", json=body)).json()
+    assert (message["content"][0]["text"], message["stop_sequence"]) == ("<On [card] >", "END")

@@ -175,6 +175,58 @@ def test_a_wrong_hook_stops_the_start_by_name():
         Gateway(hooks=[hooks.filter_text(mask)], store="memory")
 
 
+def test_a_hook_among_the_tools_stops_the_start():
+    @hooks.filter_text
+    def mask(text, ctx):
+        return text
+
+    for given in (mask, tool(mask)):
+        with pytest.raises(ConfigError, match="mask is a hook"):
+            Gateway([given], store="memory")
+
+
+async def test_a_sync_hook_starts_nothing_once_the_call_has_timed_out():
+    let_go, ended = threading.Event(), threading.Event()
+
+    @hooks.around_tool
+    def late(call, ctx, run):
+        let_go.wait()
+        try:
+            return run(call)
+        finally:
+            ended.set()
+
+    await (shop := Shop()).run(late, tool_settings={"timeout": 0.05})
+    let_go.set()
+    await asyncio.to_thread(ended.wait)
+    assert shop.refunded == []
+
+
+@pytest.mark.parametrize("error", [None, KeyboardInterrupt])
+async def test_a_tool_under_a_sync_hook_is_still_timed_out_and_contained(error):
+    ended = asyncio.Event()
+
+    @tool(timeout=0.1)
+    async def refund(amount: int) -> str:
+        try:
+            if error:
+                raise error
+            await asyncio.Event().wait()
+        finally:
+            ended.set()
+
+    (shop := Shop()).tool = refund
+    events = await shop.run(hooks.around_tool(lambda call, ctx, run: run(call)))
+    await ended.wait()
+    assert events[ToolResult].is_error and events[Done].reason == "stop"
+
+
+async def test_a_gateway_says_when_it_is_called_from_another_event_loop():
+    async with Gateway(upstream=ScriptedModel("a")) as gateway:
+        with pytest.raises(RuntimeError, match="another event loop"):
+            await asyncio.to_thread(asyncio.run, gateway.runs())
+
+
 async def test_a_module_brings_its_hooks(model, launch, tmp_path):
     source = "from gateway import hooks\n@hooks.filter_text\ndef up(text, ctx): return text.upper()"
     (tmp_path / "policy.py").write_text(source)
