@@ -13,6 +13,7 @@ from gateway.messages import Json, Message
 from gateway.testing import Piece, ScriptedModel, call, reasoning
 from gateway.tools.base import ToolContext
 from gateway.tools.function import tool
+from gateway.tools.output import ToolOutput
 
 _NOTICE = "*Demo: a scripted model with made-up data.*"
 _CITIES = re.compile(
@@ -24,7 +25,7 @@ _CITIES = re.compile(
 @tool(read_only=True)
 async def get_current_weather(
     location: str, ctx: ToolContext, unit: Literal["celsius", "fahrenheit"] = "celsius"
-) -> Json:
+) -> ToolOutput:
     """Made-up weather for a city.
 
     Args:
@@ -36,19 +37,26 @@ async def get_current_weather(
         ctx.progress(doing, step, 2)
         await asyncio.sleep(0.5 + luck % 3 / 10)
     celsius = 8 + luck % 19
-    return {
+    weather = {
         "location": location,
         "temperature": celsius if unit == "celsius" else round(celsius * 1.8 + 32),
         "unit": unit,
         "conditions": ("clear", "partly cloudy", "light rain", "overcast")[luck % 4],
     }
+    for_the_page = {
+        "Humidity": f"{45 + luck % 41}%",
+        "Wind": f"{4 + luck % 23} km/h",
+        "Sunset": f"18:{10 + luck % 49}",
+    }
+    return ToolOutput(weather, data=for_the_page)
 
 
 @tool(approval=True)
-async def refund_order(order_id: int) -> str:
+async def refund_order(order_id: int) -> ToolOutput:
     """Pretend to refund an order."""
     await asyncio.sleep(0.4)
-    return f"Order {order_id} was refunded (not really)."
+    receipt = {"Order": order_id, "Amount": f"${20 + order_id % 60}.00", "Paid to": "Visa 4242"}
+    return ToolOutput(f"Order {order_id} was refunded (not really).", data=receipt)
 
 
 TOOLS = (get_current_weather, refund_order)
@@ -76,7 +84,7 @@ def _script(request: Json) -> list[Piece]:
         lines = "\n".join(f"- {_in_words(result.text)}" for result in messages[asked + 1 :])
         return [*_words(f"Here is what I found:\n\n{lines}\n\n{_NOTICE}")]
     if "refund" in last.text.lower() and "refund_order" in offered:
-        number = re.search(r"[0-9]{1,9}", last.text)
+        number = re.search(r"[0-9]{1,19}", last.text)
         return [
             *map(reasoning, _words("A refund spends money, so it needs approval first.")),
             call("refund_order", order_id=int(number[0]) if number else 1042),

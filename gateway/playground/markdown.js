@@ -1,6 +1,6 @@
 // The Markdown that models write, as DOM nodes. HTML stays text, and images become links.
 
-import { copyButton, element } from "./dom.js";
+import { copyButton, element, patch } from "./dom.js";
 
 const DEEPEST = 12;
 const FENCE = /^( *)(`{3,}(?!.*`)|~{3,}) *(\S*)/;
@@ -10,13 +10,20 @@ const QUOTE = /^ {0,3}> ?/;
 const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)]) +/;
 const TABLE_RULE = /^(?=.*\|)(?=.*-)[-:| ]+$/;
 
+// A bare link may have parentheses in pairs, and any punctuation that is not its last character.
+// Chinese has no spaces to end one, so its letters belong to it only right after a "/", "=" or "#".
+const LETTERS = /[\w/=]|[\u00c0-\u1fff]|(?<=[/=#_(])[\u3040-\u9fff\uac00-\ud7af]{1,200}(?![\u3040-\u9fff\uac00-\ud7af])/.source;
+const IN_LINK = `${LETTERS}|[-.~:?#@!$&+,;%]`;
+const PAIR = `\\((?:${IN_LINK}){0,200}\\)`;
+const BARE_LINK = new RegExp(`(?<url>https?://(?:${IN_LINK}|${PAIR}){0,2000}(?:${LETTERS}|${PAIR}))`);
+
 // Spans are bounded, so that unclosed marks cannot make a long line quadratic.
 const INLINE = new RegExp(
   [
     /\\(?<escaped>[!-/:-@[-`{-~])/,
     /(?<!`)(?<ticks>`{1,3})(?!`)(?<code>.{1,1000}?)\k<ticks>/,
     /!?\[(?<label>[^[\]]{0,500})\]\((?<href>(?:[^\s()]|\([^\s()]{0,200}\)){1,2000})(?: "[^"]{0,200}")?\)/,
-    /(?<url>https?:\/\/[\w\-.~:/?#@!$&+,;=%]{0,2000}[\w/=])/,
+    BARE_LINK,
     /\*\*(?<strong>\S.{0,1000}?)(?<!\s)\*\*(?!\*)/,
     /\b__(?<strongLow>\S.{0,1000}?)__\b/,
     /\*(?<em>[^\s*](?:[^*]|\*\*[^*]{1,200}\*\*){0,1000}?)(?<!\s)\*(?!\*)/,
@@ -28,11 +35,11 @@ const INLINE = new RegExp(
   "g",
 );
 
-/** Text that grows. Only the blocks that can still change are rebuilt. */
+/** Text that grows. Only the blocks that can still change are read again. */
 export class Markdown {
   node = element("div.markdown");
   #open = "";
-  #openNodes = [];
+  #closed = 0;
 
   append(text) {
     this.#open += text;
@@ -41,18 +48,18 @@ export class Markdown {
   draw() {
     const lines = this.#open.split(/\r?\n/);
     const found = blocks(lines, 0);
-    for (const node of this.#openNodes) node.remove();
-    for (const { node } of found) this.node.append(node);
+    patch(this.node, found.map(({ node }) => node), this.#closed);
     // A half-written line may yet turn out to belong to the block before it.
     const open = found.slice(-2);
-    this.#openNodes = open.map(({ node }) => node);
+    this.#closed += found.length - open.length;
     this.#open = lines.slice(open[0]?.start).join("\n");
   }
 }
 
 export function codeBlock(text, language) {
-  const caption = element("figcaption", element("span", language), copyButton("Copy", () => text));
-  return element("figure.code", caption, element("pre", { tabIndex: 0 }, text));
+  const code = element("pre", { tabIndex: 0 }, text);
+  const copy = copyButton("Copy", () => code.textContent); // which may have grown since
+  return element("figure.code", element("figcaption", element("span", language), copy), code);
 }
 
 function blocks(lines, depth) {

@@ -1,44 +1,65 @@
-// Which model and tools the next run gets.
+// Which model and tools the next run gets. The choice holds whether or not their lists have loaded.
 
 import { $, element } from "./dom.js";
+import { load, save } from "./saved.js";
 
 export class Pickers {
-  /** `choice` is `{model, toolsOff}`, and is kept up to date in place. */
-  constructor(choice) {
-    this.choice = choice;
-    $("model").onchange = () => (choice.model = $("model").value);
-    $("tool-list").onchange = () => {
-      choice.toolsOff = this.#names(false);
+  #choice = { toolsOff: [], ...load("choice") };
+  #models = null;
+  #tools = null;
+
+  constructor(client) {
+    this.client = client;
+    $("model").onchange = () => this.#choose({ model: $("model").value });
+    $("tool-list").onchange = ({ target: { name, checked } }) => {
+      const others = this.#choice.toolsOff.filter((off) => off !== name);
+      this.#choose({ toolsOff: checked ? others : [...others, name] });
       this.#count();
     };
+    this.#showModels();
   }
 
-  /** Each list is shown as soon as it comes: the models may wait on a slow upstream. */
-  load(client) {
-    return Promise.all([
-      client.models().then((models) => this.#showModels(models)),
-      client.tools().then((tools) => this.#showTools(tools)),
-    ]);
+  /** Fetches the lists that are missing. Each is shown as it comes: the models may wait on an upstream. */
+  load() {
+    return Promise.all([this.#models ?? this.#loadModels(), this.#tools ?? this.#loadTools()]);
+  }
+
+  /** A request names the tools that are on, so with any turned off it needs today's list. */
+  async ready() {
+    if (this.#choice.toolsOff.length) await this.#loadTools();
   }
 
   /** The picked fields of a run request. */
   get fields() {
-    return {
-      model: $("model").value || undefined,
-      server_tools: this.#names(false).length ? this.#names(true) : undefined,
-    };
+    return { model: $("model").value || undefined, server_tools: this.#choice.toolsOff.length ? this.#on : undefined };
   }
 
-  #showModels(models) {
-    const options = models.map(({ id }) => new Option(id, id, false, id === this.choice.model));
-    $("model").replaceChildren(...options);
+  get #on() {
+    return (this.#tools ?? []).map(({ name }) => name).filter((name) => !this.#choice.toolsOff.includes(name));
   }
 
-  #showTools(tools) {
+  #choose(change) {
+    save("choice", Object.assign(this.#choice, change));
+  }
+
+  async #loadModels() {
+    this.#models = (await this.client.models()).map(({ id }) => id);
+    this.#showModels();
+  }
+
+  /** The gateway lists its default first. */
+  #showModels() {
+    const { model } = this.#choice;
+    const ids = this.#models?.length ? this.#models : [model ?? ""];
+    $("model").replaceChildren(...ids.map((id) => new Option(id || "Default model", id, false, id === model)));
+  }
+
+  async #loadTools() {
+    this.#tools = await this.client.tools();
     const row = ({ name, description, read_only, approval }) =>
       element(
         "label",
-        element("input", { type: "checkbox", name, checked: !this.choice.toolsOff.includes(name) }),
+        element("input", { type: "checkbox", name, checked: !this.#choice.toolsOff.includes(name) }),
         element(
           "span",
           element("code", name),
@@ -48,17 +69,12 @@ export class Pickers {
         ),
       );
     const none = element("p", "This gateway has no tools for you.");
-    $("tool-list").replaceChildren(...(tools.length ? tools.map(row) : [none]));
+    $("tool-list").replaceChildren(...(this.#tools.length ? this.#tools.map(row) : [none]));
     this.#count();
   }
 
-  #names(checked) {
-    const boxes = [...$("tool-list").querySelectorAll("input")];
-    return boxes.filter((box) => box.checked === checked).map((box) => box.name);
-  }
-
   #count() {
-    const [on, off] = [this.#names(true).length, this.#names(false).length];
-    $("tool-count").textContent = off ? `${on}/${on + off}` : String(on);
+    const [on, all] = [this.#on.length, this.#tools.length];
+    $("tool-count").textContent = on < all ? `${on}/${all}` : String(on);
   }
 }

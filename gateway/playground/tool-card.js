@@ -1,11 +1,31 @@
 // One tool call, from the first fragment of its arguments to its result.
 
-import { duration, element, setText } from "./dom.js";
+import { approvalForm, settle } from "./approval.js";
+import { dataView, gallery } from "./attachments.js";
+import { element, passFocus, setText } from "./dom.js";
+import { duration, exactly, summarize } from "./format.js";
 
 const PROGRESS_LINES = 200;
 
+/** What the gateway tells the model of a call that it ended itself, which is no tool's failure. */
+const ENDED_BY_THE_GATEWAY = {
+  "Error: The call was cancelled.": "Cancelled",
+  "Error: The run ended before this call was made.": "Not run",
+  "Error: The request expired with no answer from the user.": "Expired",
+  "Error: The call was interrupted, outcome unknown: it may have taken effect.": "Outcome unknown",
+};
+
+/** A result's state, and the words for it. */
+export function outcomeOf({ content, is_error, superseded, denied, duration_ms }) {
+  if (superseded) return ["skipped", "Superseded"];
+  if (denied) return ["skipped", "Denied"];
+  if (!is_error) return ["ok", duration_ms === undefined ? "Ran" : `Ran in ${duration(duration_ms)}`];
+  return Object.hasOwn(ENDED_BY_THE_GATEWAY, content) ? ["skipped", ENDED_BY_THE_GATEWAY[content]] : ["failed", "Failed"];
+}
+
 export class ToolCard {
   #arguments = "";
+  #gist = null;
   #log = [];
   #brief = element("span.brief");
   #status = element("span.status");
@@ -15,20 +35,21 @@ export class ToolCard {
   #news = element("span");
   #bar = element("progress", { ariaLabel: "Progress" });
   #progress = element("div.progress", { hidden: true }, this.#bar, this.#news);
+  #attached = element("div.attached");
   #approval = null;
 
-  /** `resolve(answer)` sends the user's verdict, and rejects if the gateway refuses it. */
+  /** `resolve(answer)` sends the user's verdict. */
   constructor(name, resolve) {
-    this.name = name;
     this.resolve = resolve;
+    this.summary = element("summary", element("span.mark"), element("code", name), this.#brief, this.#status);
     this.details = element(
       "details",
-      element("summary", element("span.mark"), element("code", name), this.#brief, this.#status),
+      this.summary,
       section("Arguments", this.#argumentsView),
       section("Progress", this.#logView),
       section("Result", this.#resultView),
     );
-    this.node = element("div.tool", this.details, this.#progress);
+    this.node = element("div.tool", this.details, this.#progress, this.#attached);
     this.#setState("writing", "Preparing");
   }
 
@@ -39,8 +60,10 @@ export class ToolCard {
         return;
       case "tool_request":
         this.#setArguments(event.arguments);
+        if (event.needs === "result") return this.#setState("waiting", "Waits for its client");
         this.#setState("waiting", "Needs approval");
-        return this.#ask();
+        settle();
+        return this.node.append((this.#approval = approvalForm(event, this.resolve)));
       case "tool_start":
         this.#setArguments(event.arguments);
         return this.#setState("running", "Running");
@@ -51,32 +74,29 @@ export class ToolCard {
         return;
       case "tool_result":
         this.#resultView.textContent = event.content || "(empty)";
-        if (event.superseded) return this.#setState("skipped", "Superseded");
-        if (event.denied) return this.#setState("skipped", "Denied");
-        if (!event.is_error) return this.#setState("ok", duration(event.duration_ms));
-        this.#setState("failed", "Failed");
-        this.details.open = true;
+        this.#attached.replaceChildren(...[gallery(event.images), dataView(event.data)].filter(Boolean));
+        this.#setState(...outcomeOf(event));
+        if (this.node.dataset.state === "failed") this.details.open = true;
     }
   }
 
-  /** The run is over, so a call that is still open will stay so. */
-  close() {
-    if (["writing", "waiting"].includes(this.node.dataset.state)) this.#setState("skipped", "Not run");
-    if (this.node.dataset.state === "running") this.#setState("skipped", "Outcome unknown");
+  /** No more events will come. Only if they were all seen is an open call known not to have run. */
+  close(sawAll) {
+    const { state } = this.node.dataset;
+    if (!["writing", "waiting", "running"].includes(state)) return;
+    this.#setState("skipped", sawAll && state !== "running" ? "Not run" : "Outcome unknown");
   }
 
   draw() {
-    setText(this.#brief, (this.brief ?? this.#arguments).slice(0, 200));
+    setText(this.#brief, this.#gist ?? this.#arguments.slice(0, 200));
     setText(this.#argumentsView, this.#arguments);
     setText(this.#logView, this.#log.join("\n"));
     setText(this.#news, this.#log.at(-1) ?? "");
   }
 
   #setArguments(values) {
-    // Invisible characters are spelt out, so that what is approved is what was shown.
-    const spell = (mark) => `\\u{${mark.codePointAt(0).toString(16)}}`;
-    this.#arguments = JSON.stringify(values, null, 2).replace(/\p{Cf}/gu, spell);
-    this.brief = summarize(values);
+    this.#arguments = exactly(values, 2);
+    this.#gist = summarize(values);
   }
 
   #setState(state, label) {
@@ -84,44 +104,11 @@ export class ToolCard {
     this.#status.textContent = label;
     this.#progress.hidden = true;
     if (!this.#approval) return;
-    if (this.#approval.contains(document.activeElement)) this.details.firstChild.focus();
+    passFocus(this.#approval, this.summary);
+    settle();
     this.#approval.remove();
     this.#approval = null;
-    this.details.open = false;
   }
-
-  #ask() {
-    const reason = element("input", { placeholder: "Reason to deny", ariaLabel: "Reason to deny" });
-    const problem = element("p.problem", { role: "alert" });
-    const answer = (verdict) => async () => {
-      if (form.ariaBusy) return;
-      form.ariaBusy = "true";
-      try {
-        await this.resolve(verdict());
-      } catch (error) {
-        problem.textContent = error.message;
-        form.ariaBusy = null;
-      }
-    };
-    const deny = answer(() => ({ approved: false, reason: reason.value.trim() || undefined }));
-    const form = element(
-      "div.approval",
-      { role: "group", ariaLabel: `Approval for ${this.name}` },
-      reason,
-      element("button", { onclick: deny }, "Deny"),
-      element("button.primary", { onclick: answer(() => ({ approved: true })) }, "Approve"),
-      problem,
-    );
-    this.#approval = form;
-    this.details.open = true;
-    this.node.append(form);
-  }
-}
-
-/** Arguments at a glance: their values, without the names. */
-export function summarize(values) {
-  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  return Object.values(values).map(text).join(", ").slice(0, 200);
 }
 
 function section(title, view) {

@@ -6,9 +6,11 @@ import re
 
 import pytest
 
+from tests.playground.steps import in_the_browsers_loop
 from tests.support.model import calls, says
 from tests.support.servers import ROOT
 
+pytestmark = in_the_browsers_loop
 TSC = ROOT / "tests/node/node_modules/typescript/bin/tsc"
 
 APP = """
