@@ -20,6 +20,9 @@ UPGRADE = "upgrade"
 LONGEST = 1e10
 """Seconds. A server refuses a time that would overflow."""
 
+EXPIRY_SECONDS = 0.25
+"""How much of a beat may go to removing what has expired."""
+
 
 class Set(Struct, frozen=True, gc=False):
     key: str
@@ -133,6 +136,11 @@ def only_removes(changes: Sequence[Change]) -> bool:
         for change in changes
         for write in change.writes
     )
+
+
+def refusals(changes: Sequence[Change], places: Sequence[int]) -> list[Guard | None]:
+    """From a server's answer: for each change, the place from 1 of its failed guard, or 0."""
+    return [c.guards[at - 1] if at else None for c, at in zip(changes, places, strict=True)]
 
 
 def check_format(found: int) -> None:

@@ -14,6 +14,7 @@ import asyncpg
 from gateway.config.redaction import public_url
 from gateway.errors import ConfigError, StoreError
 from gateway.store.base import (
+    EXPIRY_SECONDS,
     FORMAT,
     LONGEST,
     NEWEST,
@@ -23,14 +24,13 @@ from gateway.store.base import (
     Guard,
     Place,
     check_format,
+    refusals,
 )
 from gateway.store.postgres_steps import KEPT, columns, short
 
 _TIMEOUT = 5
 _SET_UP_TIMEOUT = 600
 _CONNECTIONS = 8
-_EXPIRY_SECONDS = 0.25
-"""Of each beat, at most."""
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _NOT_A_URL = (
     "`store` is not a Postgres URL such as postgresql://USER:PASSWORD@HOST:5432/DATABASE,"
@@ -118,7 +118,7 @@ class PostgresStore:
 
     async def commit(self, changes: Sequence[Change]) -> list[Guard | None]:
         [(places,)] = await self._call("commit_changes", *columns(changes))
-        return [c.guards[at - 1] if at else None for c, at in zip(changes, places, strict=True)]
+        return refusals(changes, places)
 
     async def get(self, keys: Sequence[str], only: Sequence[str] = ()) -> list[dict[str, bytes]]:
         found: list[dict[str, bytes]] = [{} for _ in keys]
@@ -148,7 +148,7 @@ class PostgresStore:
 
     async def beat(self) -> set[str]:
         [(live,)] = await self._call("beat", self._node, self._lease)
-        deadline, has_more = monotonic() + _EXPIRY_SECONDS, True
+        deadline, has_more = monotonic() + EXPIRY_SECONDS, True
         while has_more and monotonic() < deadline:
             [(has_more,)] = await self._call("remove_some_expired")
         return set(live)

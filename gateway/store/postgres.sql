@@ -61,44 +61,42 @@ BEGIN
             refusals := refusals || refusal;
             place := 0;
             refusal := 0;
-        WHEN 'set' THEN
+        WHEN 'Set' THEN
             INSERT INTO fields
             VALUES (step.key, step.name, step.payload, step.whole_key, step.whole_name)
             ON CONFLICT (key, field) DO UPDATE SET value = excluded.value
             WHERE fields.value != excluded.value;
-        WHEN 'unset' THEN
+        WHEN 'Unset' THEN
             DELETE FROM fields WHERE key = step.key AND field = step.name;
-        WHEN 'add' THEN
+        WHEN 'Add' THEN
             INSERT INTO fields
             VALUES (step.key, step.name, step.number::text::bytea, step.whole_key, step.whole_name)
             ON CONFLICT (key, field) DO UPDATE
             SET value = (encode(fields.value, 'escape')::bigint + step.number)::text::bytea;
-        WHEN 'append' THEN
+        WHEN 'Append' THEN
             INSERT INTO entries VALUES (step.key, step.number, step.payload) ON CONFLICT DO NOTHING;
-        WHEN 'unappend' THEN
+        WHEN 'Unappend' THEN
             DELETE FROM entries WHERE key = step.key AND seq = step.number;
-        WHEN 'index' THEN
+        WHEN 'Index' THEN
             INSERT INTO members VALUES (step.key, step.name, step.number, step.ends, step.whole_name)
             ON CONFLICT (member, key) DO UPDATE SET at = excluded.at, ends = excluded.ends;
-        WHEN 'unindex' THEN
+        WHEN 'Unindex' THEN
             DELETE FROM members WHERE key = step.key AND member = step.name;
-        WHEN 'expire' THEN
-            INSERT INTO expiries VALUES (step.key, step.ends)
-            ON CONFLICT (key) DO UPDATE SET ends = excluded.ends;
-        WHEN 'keep' THEN
+        WHEN 'Expire' THEN
             DELETE FROM expiries WHERE key = step.key;
-        WHEN 'delete' THEN
+            INSERT INTO expiries SELECT step.key, step.ends WHERE step.ends IS NOT NULL;
+        WHEN 'Delete' THEN
             PERFORM delete_keys(ARRAY[step.key]);
-        WHEN 'equals' THEN
+        WHEN 'Equals' THEN
             holds := step.payload IS NOT DISTINCT FROM (
                 SELECT value FROM fields WHERE key = step.key AND field = step.name
             );
-        WHEN 'below' THEN
+        WHEN 'Below' THEN
             holds := step.number > coalesce((
                 SELECT encode(value, 'escape')::bigint FROM fields
                 WHERE key = step.key AND field = step.name
             ), 0);
-        WHEN 'fewer' THEN
+        WHEN 'Fewer' THEN
             holds := step.number > (SELECT count(*) FROM fields WHERE key = step.key);
         END CASE;
         IF NOT holds THEN

@@ -26,6 +26,7 @@ from gateway.store.base import (
     Guard,
     Place,
     check_format,
+    refusals,
 )
 from gateway.store.redis_scripts import PREFIX, Command
 
@@ -75,7 +76,7 @@ class RedisStore:
 
     async def commit(self, changes: Sequence[Change]) -> list[Guard | None]:
         [places] = await self._ask(scripts.commit(changes))
-        return [c.guards[at - 1] if at else None for c, at in zip(changes, places, strict=True)]
+        return refusals(changes, places)
 
     async def get(self, keys: Sequence[str], only: Sequence[str] = ()) -> list[dict[str, bytes]]:
         if only:

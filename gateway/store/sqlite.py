@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from gateway.errors import ConfigError, StoreError
 from gateway.store import sqlite_tables as tables
 from gateway.store.base import (
+    EXPIRY_SECONDS,
     FORMAT,
     NEWEST,
     Change,
@@ -30,8 +31,6 @@ T = TypeVar("T")
 
 _TIDY_SECONDS = 2
 """How often the log is emptied. Each gateway does it, since the one that deleted may have died."""
-_EXPIRY_SECONDS = 0.25
-"""Of each beat, at most."""
 
 
 def _connect(location: str) -> sqlite3.Connection:
@@ -145,7 +144,7 @@ class SqliteStore:
     def _beat(self) -> set[str]:
         db, now = self._db, time.monotonic()
         with suppress(sqlite3.OperationalError):  # commits report it; the list must still be had
-            while tables.any_expired(db) and time.monotonic() < now + _EXPIRY_SECONDS:
+            while tables.any_expired(db) and time.monotonic() < now + EXPIRY_SECONDS:
                 self._remove(lambda: tables.remove_some_expired(db))
         if now >= self._tidy_at:
             self._tidy()
