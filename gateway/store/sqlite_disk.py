@@ -45,8 +45,15 @@ class Disk:
     def _free(self) -> int:
         return shutil.disk_usage(self._path).free
 
+    def _lacking(self) -> int:
+        """Of the reserve. A crash may have left only a part of it."""
+        try:
+            return max(_RESERVE - self._reserve.stat().st_size, 0)
+        except FileNotFoundError:
+            return _RESERVE
+
     def _make_reserve(self) -> None:
-        if not self._reserve.exists() and _RESERVE + 2 * _LITTLE <= self._free() < _PLENTY:
+        if (lacking := self._lacking()) and lacking + 2 * _LITTLE <= self._free() < _PLENTY:
             try:
                 self._reserve.touch(mode=0o600)
                 self._reserve.write_bytes(os.urandom(_RESERVE // 16) * 16)  # it must not compress
@@ -56,7 +63,7 @@ class Disk:
     def limit_growth(self, db: sqlite3.Connection) -> None:
         """To half of the room, since a new page is in the log and in the file at once."""
         self.release_if_full()
-        room = self._free() - 4 * _LITTLE - (0 if self._reserve.exists() else _RESERVE)
+        room = self._free() - 4 * _LITTLE - self._lacking()
         most = max(room, 0) // 2 + self._path.stat().st_size
         size, used = db.execute(
             "SELECT page_size, page_count - freelist_count"

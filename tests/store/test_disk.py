@@ -127,7 +127,9 @@ async def test_a_gateway_starts_on_a_full_disk_and_deletes_more_than_its_reserve
     gateway = await disk.serve()
     while (disk.folder / "gateway.db").stat().st_size < 5 << 20:
         assert (await say(gateway, "big", LONG)).is_success
-    await eventually(lambda: asyncio.to_thread((disk.folder / "gateway.db-reserve").exists))
+    reserve = disk.folder / "gateway.db-reserve"  # given up to those writes, and soon made again
+    while not reserve.exists() or reserve.stat().st_size < 4 << 20:
+        await asyncio.sleep(0.05)
     await kill(gateway)
     disk.fill()
     gateway = await disk.serve()
