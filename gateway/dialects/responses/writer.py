@@ -235,7 +235,12 @@ class ResponseWriter(BlockWriter):
             self._end_call(item)
         if "status" in fields:
             fields["status"] = status
-        fields |= (given or {}) | {"id": fields["id"]}
+        own = {"id": fields["id"]}
+        if fields["type"] == "message" and any(
+            part.get("text", "").startswith("\n") for part in fields["content"]
+        ):
+            own["content"] = fields["content"]  # the upstream's lacks what parts two rounds
+        fields |= (given or {}) | own
         self.send({"type": "response.output_item.done", "output_index": item.index, "item": fields})
 
     def _close_forwarded(self, status: str) -> None:
