@@ -1,4 +1,9 @@
 FROM python:3.13-slim
+# The shell tool's sandbox, and `npx` and `uvx` for MCP servers.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends bubblewrap nodejs npm \
+    && rm -rf /var/lib/apt/lists/* \
+    && pip install --no-cache-dir uv
 COPY pyproject.toml README.md LICENSE /src/
 COPY gateway /src/gateway
 RUN pip install --no-cache-dir '/src[postgres,redis,otel]' \
