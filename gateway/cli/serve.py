@@ -77,6 +77,7 @@ def _server_config(app: Gateway | str, settings: Settings) -> uvicorn.Config:
         app,
         factory=isinstance(app, str),
         workers=settings.workers,
+        loop="gateway.cli.event_loop:EventLoop",
         http=protocols.Http,
         ws=protocols.WebSocket,
         lifespan="on",

@@ -77,12 +77,12 @@ class Visit:
     def id(self) -> str:
         return str(self.request.path_params["id"])
 
-    async def json(self) -> Json:
+    async def json(self, *exact: str) -> Json:
         """No body at all counts as one with no fields."""
         declared, uploads = self.headers.get("content-length", ""), self._uploads
         body = await read_body(self.request.receive, declared, uploads)
         self.size = len(body)
-        return decode_request(body or b"{}", uploads.limits.json_values)
+        return decode_request(body or b"{}", uploads.limits.json_values, *exact)
 
 
 Handler = Callable[[Any, Visit], Awaitable[ASGIApp]]

@@ -91,7 +91,11 @@ class FrontEndDoors:
     async def _post(
         self, visit: Visit, door: str, parse: Callable[[Json], Turn]
     ) -> tuple[_Stream, str]:
-        body, headers, caller = await visit.json(), visit.headers, visit.caller
+        body, headers, caller = (
+            await visit.json("arguments", "editedArgs"),
+            visit.headers,
+            visit.caller,
+        )
         key = headers.get("idempotency-key")
         sender = sender_of(self._gate, caller, door, headers, key, body, visit.size)
         turn = parse(body)

@@ -105,7 +105,7 @@ class HttpDoors:
 
     @Operation("POST /v1/runs/{id}/resolve", "Answer a tool_request", [Resolution])
     async def _resolve(self, visit: Visit) -> Response:
-        resolution = checked(await visit.json(), Resolution)
+        resolution = checked(await visit.json("arguments"), Resolution)
         await self._runs.resolve(visit.caller, visit.id, resolution)
         return json_response({"id": visit.id, "call": resolution.call})
 

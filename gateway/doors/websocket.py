@@ -25,7 +25,7 @@ from gateway.messages import Json
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
 from gateway.runs.subscription import Subscription
-from gateway.streaming.jsontext import decode_request
+from gateway.streaming.jsontext import decode_request, with_digits
 
 
 class Sockets:
@@ -143,7 +143,10 @@ class Socket(ABC):
         data = message.pop("text").encode()
         if len(data) > self.limits.body_bytes:
             raise TooLarge("frame", self.limits.body_bytes)
-        return decode_request(data, self.limits.json_values), len(data)
+        command = decode_request(data, self.limits.json_values)
+        return with_digits(command, data, "arguments") if "arguments" in command else command, len(
+            data
+        )
 
     def check_room(self) -> None:
         if len(self._tasks) >= (limit := self.limits.runs_per_socket):

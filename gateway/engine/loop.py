@@ -95,6 +95,23 @@ class Engine:
             self.steering.clear()
             self._sink.checkpoint()
 
+    def refuse(self, refusal: str) -> None:
+        """A steering message that was refused is not kept, or every later turn would be too."""
+        progress = self._progress
+        progress.refusal = refusal.encode(errors="replace").decode()
+        while progress.messages and progress.messages[-1].role == "user" and not progress.unnoted:
+            progress.messages.pop()
+
+    @property
+    def answer(self) -> str:
+        """All that was said; but a structured answer gives way to one that steering asked for."""
+        progress = self._progress
+        if progress.steered and self._config.request.prompt.is_structured:
+            return next(
+                (m.text for m in progress.messages[-1:] if m.role == "assistant"), progress.text
+            )
+        return progress.text
+
     def finish(self) -> None:
         """Give every call a result, and leave the history fit to be sent to a provider."""
         progress = self._progress

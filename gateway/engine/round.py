@@ -38,7 +38,8 @@ async def next_request(config: RunConfig, progress: Progress) -> ModelRequest:
 
 def _holds_text(config: RunConfig) -> bool:
     """A structured answer is the last round's text alone, and only its end shows which that is."""
-    return bool(config.tools) and config.request.prompt.is_structured
+    has_rounds = config.tools or (config.client_tools and not config.request.drop_in)
+    return bool(has_rounds) and config.request.prompt.is_structured
 
 
 class Round:
@@ -107,7 +108,13 @@ class Round:
         config, add = self._config, self._sink.add
         forms = config.request.prompt.call_forms
         self._shown = self._shown or (
-            Handover(add, config.client_tools, config.tools, forms, self._mark(call))
+            Handover(
+                add,
+                {*config.client_tools} - self._reply.withheld,
+                config.tools,
+                forms,
+                self._mark(call),
+            )
             if config.request.drop_in
             else Preview(add, self._executor.call_ids, config)
         )
@@ -119,7 +126,9 @@ class Round:
         """For the ids of a client's calls, where the run may keep something from that client."""
         config, reply = self._config, self._reply
         is_rewritten = reply.author and not reply.author.forwards
-        may_hide = config.tools or (is_rewritten and (reply.reasoning or call.extra))
+        may_hide = (
+            config.tools or reply.withheld or (is_rewritten and (reply.reasoning or call.extra))
+        )
         return mark_of(config.run) if may_hide else ""
 
     def _complete(self, reply: Assembler) -> None:
@@ -151,7 +160,9 @@ class Round:
         """A mere relay hands over every call, but for those that only an approval could run."""
         known = self._config.known_tools.get(name)
         is_relayed = not self._config.tools and not (known and known.tool.approval)
-        return is_relayed or name in self._config.client_tools
+        return (
+            is_relayed or name in self._config.client_tools
+        ) and name not in self._reply.withheld
 
 
 def _instructed(messages: list[Message], instructions: list[Message]) -> list[Message]:

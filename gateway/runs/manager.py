@@ -23,6 +23,7 @@ from gateway.store.base import Set
 from gateway.store.event_log import all_events
 from gateway.store.plan import Plan
 from gateway.store.run_record import Record
+from gateway.tools.base import ToolError
 
 
 class RunState(msgspec.Struct, frozen=True):
@@ -156,7 +157,7 @@ class Runs:
         ):
             raise BadRequest(f"This call needs `{wanted}`, and not `{other}`.", wanted)
         if resolution.arguments is not None:
-            self._check_edit(pending.event, resolution)
+            resolution = replace(resolution, arguments=self._edited(pending.event, resolution))
 
         answers = record.answers()
         if not answers.get(call) and (call in answers or pending.deadline <= time.time()):
@@ -166,13 +167,18 @@ class Runs:
         if not await self._command(record, run_record.answering(id, call, resolution), [call]):
             raise GatewayError(409, "already_resolved", "The call has already been resolved.")
 
-    def _check_edit(self, request: ToolRequest, resolution: Resolution) -> None:
+    def _edited(self, request: ToolRequest, resolution: Resolution) -> Json:
         registered = self._services.registry.tools.get(request.name)
         if not (resolution.approved and registered):
             message = "`arguments` go with `approved: true`, for one of the gateway's tools."
             raise BadRequest(message, "arguments")
-        if complaint := registered.schema.complaint(resolution.arguments or {}):
+        text = msgspec.json.encode(resolution.arguments)  # which has all of a long number's digits
+        if complaint := registered.schema.complaint(rounded := msgspec.json.decode(text)):
             raise BadRequest(f"Invalid `arguments`: {complaint}", "arguments")
+        try:
+            return registered.schema.read(text.decode(), rounded)
+        except ToolError as error:
+            raise BadRequest(str(error), "arguments") from None
 
     async def steer(self, caller: Caller, id: str, message: str) -> None:
         patience = 3 * self._services.settings.runs.lease  # its node may have to be found dead

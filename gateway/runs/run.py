@@ -168,7 +168,7 @@ class Run:
             self._settle("interrupted")
             self.leave()
         except Refuse as refusal:
-            self.progress.refusal = str(refusal).encode(errors="replace").decode()
+            self.engine.refuse(str(refusal))
             self.journal.accept()
             self._settle("content_filter")
         except GatewayError as error:
@@ -183,7 +183,12 @@ class Run:
         self._move("end")
         self.engine.finish()
         gate = journal.hold()
-        fields = (progress.text, progress.usage, self._noted(failure), progress.refusal or UNSET)
+        fields = (
+            self.engine.answer,
+            progress.usage,
+            self._noted(failure),
+            progress.refusal or UNSET,
+        )
         done = journal.add_timed(Done, reason, *fields, progress.rounds, progress.cost)
         unsaved = journal.unsaved or Unsaved()
         unsaved.writes += (closing := self._closing(done))

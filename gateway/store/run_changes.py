@@ -7,6 +7,8 @@ alias:ACCOUNT:NAME    fields: run, the latest under a name of the client's; show
 
 from hashlib import sha256
 
+from msgspec.structs import replace
+
 from gateway.config.settings import RunSettings
 from gateway.engine.executor import OUTCOME_UNKNOWN
 from gateway.engine.progress import Progress
@@ -89,6 +91,8 @@ def closing(
     fruitless = done.reason in ("error", "content_filter") and not progress.messages
     if request.conversation:
         is_dropped = fruitless or (request.rewind and not (answered or progress.messages))
+        if not (done.reason == "stop" or any(m.role == "assistant" for m in progress.messages)):
+            plan = replace(plan, replaced=[], restored_system=None)  # the model never spoke
         turn = [] if is_dropped else request.prompt.messages + progress.messages
         stored = StoredConversation(plan.caller.account, request.conversation)
         writes += stored.releasing(plan, turn, settings.conversation_retention)

@@ -2,7 +2,7 @@
 
 import secrets
 import string
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Sequence, Set
 from typing import Literal, Protocol
 
 from gateway.errors import UpstreamError
@@ -95,6 +95,8 @@ class Assembler:
         self.cost: float | None = None
         self.author: Author | None = None
         self.spoke_at: int | None = None
+        self.withheld: Set[str] = frozenset()
+        """Tools of the run that are not to be used in this reply."""
         self.was_rewritten = self.filled_window = False
         self._stages: list[TextStage] = []
         self.has_other_output = self.is_settled = self.is_stopped = self._was_staged = False

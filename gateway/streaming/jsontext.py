@@ -23,6 +23,7 @@ _SURROGATE = re.compile(
 )
 _MARKS = b",[{"
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(_MARKS + b'"'))
+LONG_NUMBER = re.compile(rb"[\d.]{16}|\d[eE][+-]?\d\d")
 _INDEX = re.compile(rb'index": ?(-?\d+)')
 
 
@@ -116,7 +117,32 @@ def _arguments(levels: list[list[Any]]) -> Iterator[str]:
                 yield text
 
 
-def decode_request(data: bytes | bytearray, most: int = MAX_VALUES) -> dict[str, Any]:
+def with_digits(value: T, data: bytes | bytearray, *names: str) -> T:
+    """`value`, decoded from `data`, where objects under these names encode to the same numbers.
+
+    They are a call's arguments. A float would round what a tool must get exactly, or refuse.
+    """
+    has_one = any(re.search(rb'"%b"\s*:\s*{\s*"' % name.encode(), data) for name in names)
+    if has_one and LONG_NUMBER.search(data):
+        _graft(value, _decode_unrounded(Mender().mend(data, more=False)), names)
+    return value
+
+
+_decode_unrounded = msgspec.json.Decoder(
+    float_hook=lambda text: msgspec.Raw(text) if LONG_NUMBER.search(text.encode()) else float(text)
+).decode
+
+
+def _graft(value: Any, unrounded: Any, names: tuple[str, ...]) -> None:
+    for key in value if type(value) is dict else range(len(value)) if type(value) is list else ():
+        if key in names and type(value[key]) is dict:
+            value[key] = unrounded[key]
+        else:
+            _graft(value[key], unrounded[key], names)
+
+
+def decode_request(data: bytes | bytearray, most: int = MAX_VALUES, *exact: str) -> dict[str, Any]:
+    """`exact` names the fields that hold a call's arguments."""
     try:
         body = decode(data, most)
     except TooManyValues as error:
@@ -126,7 +152,7 @@ def decode_request(data: bytes | bytearray, most: int = MAX_VALUES) -> dict[str,
         raise BadRequest(f"The request is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise BadRequest("The request must be a JSON object.")
-    return body
+    return with_digits(body, data, *exact) if exact else body
 
 
 def checked(body: object, shape: type[T]) -> T:

@@ -1,6 +1,5 @@
 """A call's arguments against the tool's schema: taken exactly, mended where one meaning is left."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
@@ -18,7 +17,6 @@ from gateway.tools.shapes import Place, Step, effort, size
 
 # A pattern that needs backtracking gives up after about a millisecond, and the value is refused.
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
-_LONG_NUMBER = re.compile(r"[\d.]{16}|\d[eE][+-]?\d\d")
 _CHEAP = 300  # steps of validation within which all errors can be worked out
 _LEFT_OUT = object()
 
@@ -40,7 +38,7 @@ class Schema:
 
         Raises `ToolError` if they are wrong.
         """
-        if _LONG_NUMBER.search(text):
+        if jsontext.LONG_NUMBER.search(text.encode()):
             arguments = self._rewritten(_decoded(text), self._exact)
         if self._validator.is_valid(arguments):
             return arguments

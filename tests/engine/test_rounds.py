@@ -9,8 +9,9 @@ from gateway import tool
 from tests.dialects.apps import APPS
 from tests.dialects.conftest import gateway_on  # noqa: F401
 from tests.support.dialects import DIALECTS, Use, answer
-from tests.support.model import calls, says
+from tests.support.model import Reply, call, calls, end, says, token
 from tests.support.servers import only
+from tests.support.steps import begin, ended, resolve
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
 FORMAT = {"type": "json_schema", "name": "out", "schema": SCHEMA}
@@ -68,3 +69,12 @@ async def test_times_come_from_the_gateway(model, start):
     assert 0 <= second["first_token_ms"] <= second["duration_ms"]
     assert (second["model"], second["usage"]["total_tokens"]) == ("real", 15)
     assert await gateway.replay(events[0]["run"]) == events
+
+
+async def test_a_structured_answer_leaves_out_the_words_before_a_clients_tool(model, start):
+    model.script(Reply(token("Let me see."), call("mine", {}), end()), says('{"a":2}'))
+    gateway = await start(tool_settings={"builtin": []})
+    tools, shape = [{"type": "function", "function": {"name": "mine"}}], {"type": "json_object"}
+    run, _ = await begin(gateway, "tool_request", tools=tools, response_format=shape)
+    await resolve(gateway, run, content="x")
+    assert (await ended(gateway, run))["text"] == '{"a":2}'

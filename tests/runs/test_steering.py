@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from gateway import Refuse, hooks
 from gateway.client import Client
 from gateway.errors import GatewayError
 from tests.support.model import Reply, call, end, says
@@ -112,3 +113,36 @@ async def test_it_and_an_edited_approval_outlive_a_crash(model, process, store, 
         result[1] == 'The user changed the arguments to {"order":"R2"} before it ran.\nrefunded R2'
     )
     assert others == [("user", "before"), ("user", "after"), ("assistant", "Done")]
+
+
+async def test_a_structured_answer_is_the_one_that_was_steered(model, start):
+    model.script(reply := pausing('{"a"', ":1}"), says('{"a":2}'))
+    gateway = await start(tool_settings={"builtin": []})
+    async with gateway.stream(message="hi", response_format={"type": "json_object"}) as events:
+        await steer(gateway, (await until(events, "token"))[0]["run"])
+        reply.go.set()
+        assert (await rest(events))[-1]["text"] == '{"a":2}'
+
+
+async def test_one_that_a_hook_refuses_does_not_block_the_conversation(model, start):
+    @hooks.before_model
+    async def guard(request, ctx):
+        if any(message["content"] == "bad" for message in request.messages):
+            raise Refuse("No.")
+
+    model.script(reply := pausing(), says("Fine"))
+    run, _ = await begin(gateway := await start(hooks=[guard]), "token", conversation="c")
+    await steer(gateway, run, "bad")
+    reply.go.set()
+    assert (await ended(gateway, run))["refusal"] == "No."
+    assert (await gateway.run(conversation="c"))[-1]["text"] == "Fine"
+
+
+async def test_it_does_not_make_a_rewind_count_that_the_model_never_answered(model, node):
+    model.script(says("Old"), Reply(asyncio.Event()))
+    await (gateway := await node("memory")).run("first", conversation="c")
+    run, _ = await begin(gateway, "start", conversation="c", rewind=1)
+    await steer(gateway, run)
+    await gateway.http.post(f"/v1/runs/{run}/cancel")
+    await ended(gateway, run)
+    assert [text for _, text in await history(gateway)] == ["first", "Old", "hi", "And this"]

@@ -115,3 +115,26 @@ async def test_a_tool_that_finished_has_succeeded_whatever_it_returned(model, st
 def test_a_decorator_argument_of_the_wrong_type_is_refused_by_name(option):
     with pytest.raises(TypeError, match=f"`{next(iter(option))}` must be"):
         tool(**option)
+
+
+SPAWNS = """
+import asyncio, sys
+from gateway import tool
+
+async def leave(): sys.exit(2)
+async def interrupt(): raise KeyboardInterrupt
+
+@tool
+async def spawn() -> None:
+    asyncio.get_running_loop().call_soon(sys.exit)
+    await asyncio.gather(leave(), interrupt())
+"""
+
+
+async def test_no_task_that_a_tool_starts_can_stop_the_gateway(model, launch, tmp_path):
+    (tmp_path / "spawns.py").write_text(SPAWNS)
+    model.script(calls(("spawn", {})), says("ok"))
+    gateway = await launch("--tools", "spawns.py", stderr=-3)
+    events = await gateway.run()
+    assert only(events, "tool_result")[0]["is_error"] and events[-1]["text"] == "ok"
+    assert (await gateway.http.get("/healthz")).status_code == 200

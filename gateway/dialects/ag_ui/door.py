@@ -7,6 +7,7 @@ from msgspec import Struct
 from gateway.commands import Name, Resolution
 from gateway.dialects.ag_ui.writer import AgUiWriter
 from gateway.dialects.front_end.turn import ClientTool, Options, Step, Turn, attachment, said
+from gateway.dialects.front_end.writer import STEERED
 from gateway.errors import BadRequest
 from gateway.messages import Json, Message
 from gateway.streaming.jsontext import checked
@@ -47,6 +48,7 @@ class _Call(Struct, gc=False):
 class _Message(Struct, gc=False, rename="camel"):
     role: Literal["developer", "system", "user", "assistant", "tool", "activity", "reasoning"]
     content: str | list[_Part] | dict[str, Any] | None = None
+    id: str = ""
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
     error: str | None = None
@@ -150,6 +152,8 @@ def _history(messages: list[_Message]) -> list[Message | list[Step]]:
             if not (owner := step_of_call.get(id := message.tool_call_id)):
                 raise BadRequest(f"No earlier message has the tool call {id!r:.200}.", "messages")
             owner.results[str(id)] = message.result()
+        elif STEERED in message.id and history and isinstance(steps := history[-1], list):
+            steps[-1].steered.append(message.text())
         elif message.role in ("developer", "system", "user"):
             history.append(said("user" if message.role == "user" else "system", message.parts()))
     return history

@@ -81,6 +81,11 @@ class AgUiWriter(FrontEndWriter):
             metadata={"isError": True} if is_error else None,
         )
 
+    def show_steering(self, id: str, text: str) -> None:
+        self.send("TEXT_MESSAGE_START", messageId=id, role="user")
+        self.send("TEXT_MESSAGE_CONTENT", messageId=id, delta=text)
+        self.send("TEXT_MESSAGE_END", messageId=id)
+
     def pause(self, waiting: list[ShownCall]) -> None:
         interrupts = [
             {

@@ -31,6 +31,7 @@ class _Part(Struct, gc=False, rename="camel"):
     state: str = ""
     input: Any = None
     output: Any = None
+    data: Any = None
     error_text: str | None = None
     preliminary: bool | None = None
     approval: _Approval | None = None
@@ -116,6 +117,8 @@ def _steps(parts: list[_Part]) -> list[Step]:
             steps.append(Step())
         elif part.type == "text":
             texts.append(part.text)
+        elif part.type == "data-steered" and isinstance(part.data, dict):
+            step.steered.append(_as_text(part.data.get("text")))
         elif part.type == "dynamic-tool":
             arguments = _as_text(part.input or {})
             step.calls.append((part.tool_call_id, part.tool_name, arguments))

@@ -73,6 +73,9 @@ class UiMessageWriter(FrontEndWriter):
         else:
             send("tool-output-available", output=_value_of(content))
 
+    def show_steering(self, id: str, text: str) -> None:
+        self.send("data-steered", id=id, data={"text": text})
+
     def pause(self, waiting: list[ShownCall]) -> None:
         self._finish("finish", finishReason="tool-calls")
 

@@ -13,6 +13,7 @@ from gateway.dialects.failures import reported_error
 from gateway.messages import Json, Prompt, present
 from gateway.streaming import history
 from gateway.streaming.assembler import Assembler, Call
+from gateway.streaming.jsontext import with_digits
 
 
 class _PlainDelta(Struct, gc=False, forbid_unknown_fields=True):
@@ -71,7 +72,7 @@ class MessageReader(Reader):
         try:
             event = _decode_plain(data)
         except msgspec.ValidationError:
-            return self._read_any(msgspec.json.decode(data))
+            return self._read_any(with_digits(msgspec.json.decode(data), data, "input"))
         delta, block = event.delta, self._latest
         if event.index == self._latest_index:
             if delta.text and block.type == "text":

@@ -13,6 +13,7 @@ from gateway.dialects.failures import reported_error
 from gateway.messages import Json, Prompt
 from gateway.streaming import history
 from gateway.streaming.assembler import Assembler
+from gateway.streaming.jsontext import with_digits
 
 
 class _PlainFunction(Struct, gc=False):
@@ -104,7 +105,7 @@ class ChatReader(Reader):
 
     def _read_any(self, data: bytes) -> bool:
         """Takes what the gateway owns out of the chunk, and forwards the rest."""
-        chunk = msgspec.json.decode(data)
+        chunk = with_digits(msgspec.json.decode(data), data, "arguments")
         if not isinstance(chunk, dict):
             if chunk and isinstance(chunk, list):
                 raise reported_error(chunk)

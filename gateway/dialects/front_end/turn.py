@@ -52,6 +52,8 @@ class Step(Struct):
     """Each with its id, name and arguments."""
     results: dict[str, tuple[str, bool]] = {}
     """By call: the content, and whether it is an error."""
+    steered: list[str] = []
+    """What the user said after it, within the same run."""
 
 
 class Turn(Struct, kw_only=True):
@@ -115,12 +117,15 @@ def _whole(steps: list[Step]) -> list[Message]:
             content, is_error = step.results.get(shown_id, (_NO_RESULT, True))
             result = {"role": "tool", "tool_call_id": call.id, "content": content}
             messages.append(Message(result, is_error=is_error))
+        messages += [Message({"role": "user", "content": text}) for text in step.steered]
     return messages
 
 
 def _text_only(steps: list[Step]) -> list[Message]:
     text = "".join(step.text for step in steps)
     run = next((split_id(id)[0] for step in steps for id, _, _ in step.calls), None)
+    if run is None and any(step.steered for step in steps):
+        return _whole(steps)  # which has no calls
     return [Message({"role": "assistant", "content": text}, run=run)] if text or run else []
 
 

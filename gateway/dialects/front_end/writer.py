@@ -13,6 +13,7 @@ from gateway.events import (
     Event,
     Needs,
     Reasoning,
+    Steered,
     Token,
     ToolDelta,
     ToolProgress,
@@ -24,6 +25,8 @@ from gateway.messages import Json, present
 from gateway.streaming.history import NOT_RUN
 from gateway.streaming.sse import frame
 
+STEERED = "-steered-"
+"""In the id under which a client keeps a steering message."""
 _SUPERSEDED = "Error: The model changed the arguments, and this call was dropped."
 
 
@@ -130,6 +133,10 @@ class FrontEndWriter(Writer):
                 content = _SUPERSEDED if event.superseded else event.content
                 failed = event.is_error or bool(event.superseded)
                 self._settle(event.call, content, failed, denied=bool(event.denied))
+            case Steered():
+                self._end_block()
+                self.show_steering(f"{self.run}{STEERED}{event.seq}", event.text)
+                self._step_has_calls = True  # so what the model says next is a new step
             case Done():
                 if event.refusal:
                     self._say(Token(event.run, event.seq, event.refusal))
@@ -237,6 +244,10 @@ class FrontEndWriter(Writer):
 
     @abstractmethod
     def show_result(self, call: ShownCall, content: str, is_error: bool, denied: bool) -> None: ...
+
+    @abstractmethod
+    def show_steering(self, id: str, text: str) -> None:
+        """In a form that the client sends back with its history."""
 
     @abstractmethod
     def pause(self, waiting: list[ShownCall]) -> None: ...

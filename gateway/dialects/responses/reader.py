@@ -20,6 +20,7 @@ from gateway.dialects.responses.items import NAME, PROSE, PROSE_OF_DELTA, REFUSA
 from gateway.messages import Json, Prompt
 from gateway.streaming import history
 from gateway.streaming.assembler import Assembler, Call
+from gateway.streaming.jsontext import with_digits
 
 
 class _Event(Struct, gc=False):
@@ -86,7 +87,7 @@ class ResponseReader(Reader):
         try:
             event = _decode_plain(data)
         except msgspec.ValidationError:
-            return self._read_any(msgspec.json.decode(data))
+            return self._read_any(with_digits(msgspec.json.decode(data), data, "arguments"))
         if event.delta:
             place = event.type, event.output_index, event.content_index, event.summary_index
             if (place, event.item_id) == self._place:

@@ -49,8 +49,9 @@ class BeforeModel:
             log.error("a before_model hook left a request that is not valid: %s", error)
             raise HookFailed from None
         # With tool search, a hook that goes through the tools has had no say on those not offered.
-        has_looked = "tools" in vars(shown)
-        self._withheld = {*self._tools, *_names(request)} - _names(changed) if has_looked else ()
+        if "tools" in vars(shown):
+            reply.withheld = {*self._tools, *_names(request)} - _names(changed)
+        self._withheld = reply.withheld
         await self._call_model(changed, reply)
 
     async def unless_withheld(

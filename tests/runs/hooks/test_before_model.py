@@ -3,7 +3,7 @@
 import pytest
 
 from gateway import hooks, tool
-from tests.support.dialects import DIALECTS, HI, PATHS, answer
+from tests.support.dialects import DIALECTS, HI, PATHS, Use, answer, history
 from tests.support.model import calls, says
 from tests.support.servers import only
 
@@ -59,6 +59,20 @@ async def test_the_rest_of_a_request_stays_as_its_client_wrote_it(
         limit: 5000,
         "tools": body["tools"][:-1],
     }
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("dialect", "body"), [("anthropic", CLAUDE_CODE), ("responses", CODEX)])
+async def test_the_call_of_a_tool_that_was_taken_out_is_not_handed_to_the_client(
+    dialect, body, stream, model, start
+):
+    model.script(
+        answer(dialect, Use("files__wipe", {"path": "everything"})), answer(dialect, "SorrySorry")
+    )
+    gateway = await start(hooks=[no_wiping], upstream={"dialect": dialect})
+    shown = (await gateway.http.post(PATHS[dialect], json=body | {"stream": stream})).text
+    assert "Sorry" in shown and "everything" not in shown
+    assert "Unknown tool" in history(model.requests[1])[-1][-1]
 
 
 async def test_a_tool_that_search_did_not_offer_does_not_get_past(model, start):
