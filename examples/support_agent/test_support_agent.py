@@ -87,10 +87,15 @@ def test_the_site_lets_a_customer_sign_in_and_use_one_agent():
     with TestClient(make_app(upstream=model)) as site:
 
         def chat(agent):
-            return site.post("/ai/chat", json={"message": "Hi", "model": agent})
+            return site.post(
+                "/ai/chat", json={"message": "Hi", "model": agent, "conversation": "c"}
+            )
 
         assert site.post("/sign-in", json={"name": "alice", "password": "x"}).status_code == 401
         assert chat("support").status_code == 401
         site.post("/sign-in", json={"name": "alice", "password": "teapot"})
         assert chat("support").json() == {"reply": "Hello."}
         assert chat("policy").status_code == chat("gpt-6-luna").status_code == 403
+        assert site.get("/ai/v1/conversations/c").status_code == 200
+        site.post("/sign-in", json={"name": "bob", "password": "kettle"})
+        assert site.get("/ai/v1/conversations/c?user=alice").status_code == 404
