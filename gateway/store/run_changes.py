@@ -114,9 +114,10 @@ def _attempt_ending(
 
 
 def finishing(plan: Plan, done: Done, seconds: float | None, has_asked: bool) -> list[Write]:
-    """A run that has asked its client for something has other runs' words in its stored plan."""
+    """A run that has asked its client, or rewound, has other runs' words in its stored plan."""
     writes = [*run_record.ending(done), *run_lists.listing(plan, seconds)]
-    writes += [run_record.planning(plan.brief())] if has_asked else []
+    if has_asked or plan.restored_system:
+        writes.append(run_record.planning(replace(plan.brief(), restored_system=None)))
     for key in run_record.key_of(plan.id), log_of(plan.id):
         is_listed = not plan.request.drop_in
         writes += [Expire(key, seconds)] if is_listed else owners.keeping(key, seconds, plan.owner)

@@ -184,3 +184,14 @@ async def test_the_runs_that_its_tools_started_go_with_it(model, start, tmp_path
     assert "secret" in await contents(store)
     await gateway.http.delete("/v1/conversations/c" if "runs" in path else f"/v1/runs/{run}")
     assert "secret" not in await contents(store)
+
+
+async def test_a_rewind_keeps_no_copy_of_the_rules_that_it_restored(node, tmp_path):
+    gateway = await node(store := str(tmp_path / "gateway.db"))
+    runs = []
+    for rule in ("A secret rule", "Another rule"):
+        messages = [{"role": "system", "content": rule}, {"role": "user", "content": "hi"}]
+        runs.append((await gateway.run(messages=messages, conversation="c"))[0]["run"])
+    await gateway.run("edited", conversation="c", rewind=1)
+    await gateway.http.delete(f"/v1/runs/{runs[0]}")
+    assert "secret" not in await contents(store)
