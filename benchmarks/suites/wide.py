@@ -128,7 +128,15 @@ def check_all(job: Job, replies: list[Reply]) -> None:
 
 def workloads() -> list[Workload]:
     gateway = Gateway(tools=("wait.py", "count_lines.py"))
-    names = ("drop-in", "non-streamed", "native", "websocket", "messages", "responses")
+    names = (
+        "drop-in",
+        "non-streamed",
+        "native",
+        "websocket",
+        "messages",
+        "responses",
+        "responses-websocket",
+    )
     main = doors(*names, program=gateway)
     redis = Target("native+redis", Gateway(gateway.tools, store="redis"), "native")
     dialects = [
