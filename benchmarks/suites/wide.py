@@ -37,6 +37,7 @@ async def recordings(trial: Trial, passes: int) -> Job:
     """Those that end well. Their tools are unknown here, so a second round follows."""
 
     def check(text: str, reply: Reply) -> None:
+        text = text.rpartition("</think>")[2].lstrip()  # most doors give that part as reasoning
         if text not in "".join(piece for _, piece in reply.texts()):
             raise BenchmarkError(f"a recording's text did not arrive: {text[:80]!r}")
 
