@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from gateway.config.settings import Settings
+from gateway.config.settings import Price, Settings
 from gateway.messages import Json, Message
 from gateway.testing import Piece, ScriptedModel, call, reasoning
 from gateway.tools.base import ToolContext
@@ -63,7 +63,8 @@ TOOLS = (get_current_weather, refund_order)
 
 
 def settings_for(settings: Settings) -> Settings:
-    return replace(settings, model="demo", aliases={})
+    made_up = {"demo": Price(input=2, output=8)}
+    return replace(settings, model="demo", aliases={}, prices=made_up)
 
 
 def model() -> ScriptedModel:

@@ -65,7 +65,11 @@ async function poll() {
   if (!document.hidden && !$("key-dialog").open) {
     const all = hasFailed;
     hasFailed = false;
-    await Promise.all([refresh(all), chats.chat.isBehind && chats.chat.refresh(), all && pickers.load().catch(failed)]);
+    await Promise.all([
+      refresh(all),
+      chats.chat.isBehind && chats.chat.refresh(),
+      all && pickers.load().catch(failed),
+    ]);
   }
   setTimeout(poll, POLL_MS);
 }
@@ -73,7 +77,10 @@ async function poll() {
 async function failed(error) {
   hasFailed = true;
   if (error.status === 401 && (await askIfLocked(client))) return;
-  setText($("banner"), error.code === "unreachable" ? "The gateway cannot be reached. Trying again…" : error.message);
+  setText(
+    $("banner"),
+    error.code === "unreachable" ? "The gateway cannot be reached. Trying again…" : error.message,
+  );
   clearTimeout(bannerTimer);
   bannerTimer = setTimeout(() => setText($("banner"), ""), BANNER_MS);
 }

@@ -35,13 +35,16 @@ export function approvalForm({ name, arguments: values }, resolve) {
     try {
       await resolve(verdict());
     } catch (error) {
-      problem.textContent = error instanceof SyntaxError ? `That is not JSON: ${error.message}` : error.message;
+      problem.textContent =
+        error instanceof SyntaxError ? `That is not JSON: ${error.message}` : error.message;
       node.ariaBusy = null;
     }
   };
   const deny = decide(() => ({ approved: false, reason: reason.value.trim() || undefined }));
   const approve = decide(() => {
-    return editor.value === proposed ? { approved: true } : { approved: true, arguments: objectIn(editor.value) };
+    return editor.value === proposed
+      ? { approved: true }
+      : { approved: true, arguments: objectIn(editor.value) };
   });
 
   // Deny is the form's only submit button, so Enter in the reason denies.

@@ -11,7 +11,11 @@ export function gallery(urls = []) {
     const label = `Image ${place + 1} of ${urls.length}`;
     if (!src.startsWith("data:image/")) return element("span.badge", label);
     const onclick = () => (button.ariaPressed = String(button.ariaPressed !== "true"));
-    const button = element("button", { onclick, ariaPressed: "false", title: "Enlarge" }, element("img", { src, alt: label }));
+    const button = element(
+      "button",
+      { onclick, ariaPressed: "false", title: "Enlarge" },
+      element("img", { src, alt: label }),
+    );
     return button;
   };
   return urls.length > 0 && element("div.gallery", urls.map(picture));
@@ -25,5 +29,8 @@ export function dataView(data) {
   if (!facts.length || facts.length > MOST_FACTS || !facts.every(isPlain)) {
     return element("pre.data", { tabIndex: 0 }, exactly(data, 2));
   }
-  return element("dl.data", facts.map(([name, value]) => element("div", element("dt", name), element("dd", plainly(value)))));
+  return element(
+    "dl.data",
+    facts.map(([name, value]) => element("div", element("dt", name), element("dd", plainly(value)))),
+  );
 }

@@ -15,7 +15,8 @@ export class ChatView {
   #turnOf = new WeakMap();
   /** A long chat has many runs, so each is fetched only when its turn comes near. */
   #nearby = new IntersectionObserver(
-    (entries) => entries.forEach(({ isIntersecting, target }) => isIntersecting && this.#turnOf.get(target).replay()),
+    (entries) =>
+      entries.forEach(({ isIntersecting, target }) => isIntersecting && this.#turnOf.get(target).replay()),
     { root: $("scroller"), rootMargin: "100% 0px" },
   );
 
@@ -83,7 +84,12 @@ export class ChatView {
     const { client, pickers } = this.page;
     const earlier = this.chat.turns.filter((other) => other.isKept && other.place < turn.place);
     const model = turn.run.events[0]?.model ?? pickers.fields.model;
-    return curl(client, earlier.flatMap(({ messages }) => messages), turn.text, { ...pickers.fields, model });
+    return curl(
+      client,
+      earlier.flatMap(({ messages }) => messages),
+      turn.text,
+      { ...pickers.fields, model },
+    );
   }
 
   #draw() {
@@ -94,8 +100,14 @@ export class ChatView {
       this.#turnOf.set(turn.node, turn);
       this.#nearby.observe(turn.node);
     }
-    arrange($("turns"), turns.map(({ node }) => node));
-    arrange($("waiting"), waiting.map((message) => (message.node ??= question(message))));
+    arrange(
+      $("turns"),
+      turns.map(({ node }) => node),
+    );
+    arrange(
+      $("waiting"),
+      waiting.map((message) => (message.node ??= question(message))),
+    );
     $("welcome").hidden = !isLoaded || turns.length + waiting.length > 0;
     $("reconnecting").hidden = going?.run.isConnected ?? true;
     this.composer.setBusy(Boolean(going || waiting.length));

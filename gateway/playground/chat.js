@@ -77,7 +77,10 @@ export class Chat {
   /** Its run goes on in the gateway. Returns the messages that the gateway has not taken. */
   async close() {
     await this.#step(() => this.turns.forEach(({ run }) => run.leave()));
-    return this.waiting.splice(0).filter(({ accepted }) => !accepted).map(({ text }) => text);
+    return this.waiting
+      .splice(0)
+      .filter(({ accepted }) => !accepted)
+      .map(({ text }) => text);
   }
 
   /** One step at a time, so that none acts on what another is changing. */
@@ -110,7 +113,9 @@ export class Chat {
 
   async #read() {
     const conversation = await this.#fetch();
-    const known = new Map(this.turns.map((turn) => [turn.run.id, turn]));
+    // What a lost turn accepted will show when that turn is followed again.
+    this.waiting = this.waiting.filter(({ accepted, offeredTo }) => !(accepted && offeredTo.isLost));
+    const known = new Map(this.turns.filter(({ isLost }) => !isLost).map((turn) => [turn.run.id, turn]));
     this.#stored = turnsOf(conversation);
     const stored = this.#stored.map(({ run, messages }, place) => {
       const isLive = run === conversation.run;
@@ -118,7 +123,7 @@ export class Chat {
       if (isLive && !known.has(run)) this.#follow(turn);
       return Object.assign(turn, { messages, place, isKept: !isLive });
     });
-    const unkept = this.turns.filter((turn) => !turn.isKept && !stored.includes(turn));
+    const unkept = this.turns.filter((turn) => !turn.isKept && !turn.isLost && !stored.includes(turn));
     const order = (turn) => (unkept.includes(turn) ? (turn.shownAt ??= stored.length) - 0.5 : turn.place);
     this.turns = [...stored, ...unkept].sort((a, b) => order(a) - order(b));
     this.isLoaded = true;
@@ -143,7 +148,10 @@ export class Chat {
       }
       if (message.offeredTo !== going) {
         message.offeredTo = going;
-        message.accepted = await this.client.steer(going.run.id, message.text).then(() => true, () => false);
+        message.accepted = await this.client.steer(going.run.id, message.text).then(
+          () => true,
+          () => false,
+        );
       }
       if (!message.accepted) return; // so that none overtakes it
     }
@@ -162,7 +170,9 @@ export class Chat {
     // No event comes until the model has accepted, but the conversation knows its run before that.
     for (let pause = 50; !turn.run.id && turn.isGoing; pause = Math.min(2 * pause, 1000)) {
       await Promise.race([ended, new Promise((resolve) => setTimeout(resolve, pause))]);
-      if (!turn.run.id && turn.isGoing) turn.run.id = (await this.#fetch().catch(() => NONE)).run ?? turn.run.id;
+      if (turn.run.id || !turn.isGoing) break;
+      const { run } = await this.#fetch().catch(() => NONE);
+      turn.run.id ??= run;
     }
     this.page.begun();
   }
@@ -173,12 +183,19 @@ export class Chat {
 
   async #follow(turn, request) {
     turn.run.addEventListener("change", ({ detail: event }) => {
-      if (event?.type === "steered") this.#forget(this.waiting.find((m) => m.offeredTo === turn && m.text === event.text));
+      if (event?.type === "steered") {
+        this.#forget(this.waiting.find((m) => m.offeredTo === turn && m.text === event.text));
+      }
       if (!event || event.type === "steered") this.page.changed();
       if (event?.type === "tool_request") this.page.asked(event);
     });
     await turn.run.follow(request);
-    if (!turn.run.hasEnded) return;
+    const { hasEnded, failure, events } = turn.run;
+    if (!hasEnded) return;
+    if (failure && (events.length || !request)) {
+      turn.isLost = this.isBehind = true;
+      return this.page.failed(failure);
+    }
     this.page.ended(turn);
     this.refresh();
   }

@@ -9,7 +9,10 @@ import { Run } from "./run.js";
 export function conversationList({ client, failed }, deleted) {
   async function erase(id) {
     const title = titleOf(list.items.find((item) => item.id === id));
-    if (!(await confirmed("Delete this conversation?", `“${title}” will be erased, with its runs.`, "Delete"))) return;
+    if (
+      !(await confirmed("Delete this conversation?", `“${title}” will be erased, with its runs.`, "Delete"))
+    )
+      return;
     try {
       const { run } = await client.conversation(id);
       if (run) await Promise.all([client.cancel(run), new Run(client, run).follow()]);
@@ -25,8 +28,16 @@ export function conversationList({ client, failed }, deleted) {
     load: (query) => client.conversations(query),
     key: ({ id }) => id,
     draw: (item) => [
-      element("a", { href: `#chat/${encodeURIComponent(item.id)}`, title: moment(item.updated) }, titleOf(item)),
-      element("button.quiet.delete", { ariaLabel: `Delete ${titleOf(item)}`, title: "Delete", onclick: () => erase(item.id).catch(failed) }),
+      element(
+        "a",
+        { href: `#chat/${encodeURIComponent(item.id)}`, title: moment(item.updated) },
+        titleOf(item),
+      ),
+      element("button.quiet.delete", {
+        ariaLabel: `Delete ${titleOf(item)}`,
+        title: "Delete",
+        onclick: () => erase(item.id).catch(failed),
+      }),
     ],
     empty: "None yet.",
     failed,

@@ -48,7 +48,8 @@ export function patch(parent, fresh, from = 0) {
 
 function patchElement(old, node) {
   for (const name of new Set([...old.getAttributeNames(), ...node.getAttributeNames()])) {
-    if (name === "style") old.style.cssText = node.style.cssText; // the policy forbids the attribute
+    if (name === "style")
+      old.style.cssText = node.style.cssText; // the policy forbids the attribute
     else if (node.hasAttribute(name)) old.setAttribute(name, node.getAttribute(name));
     else old.removeAttribute(name);
   }
@@ -125,7 +126,11 @@ export function ignoreRepeats() {
   };
   const ifRepeated = (event) => event.detail > 1 && event.target.closest("button, a") && ignore(event);
   addEventListener("click", ifRepeated, true);
-  addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && !event.shiftKey && ignore(event), true);
+  addEventListener(
+    "keydown",
+    (event) => event.repeat && event.key === "Enter" && !event.shiftKey && ignore(event),
+    true,
+  );
 }
 
 /** In a text area, Enter submits its form and Shift+Enter breaks the line. */

@@ -38,7 +38,12 @@ class Row {
   #shown = 0;
 
   constructor({ seq, type }) {
-    const summary = element("summary", element("i", String(seq)), element("div", element("b", type), this.#count), this.#gist);
+    const summary = element(
+      "summary",
+      element("i", String(seq)),
+      element("div", element("b", type), this.#count),
+      this.#gist,
+    );
     this.node = element("details", { ontoggle: () => this.draw() }, summary, this.#body);
   }
 
@@ -46,11 +51,17 @@ class Row {
     const { events } = this;
     const { type, seq, run, at, ...fields } = events[0];
     const isStreamed = STREAMED.includes(type);
-    const pieces = () => events.slice(0, GIST).map((each) => each.text ?? each.arguments ?? `${each.message ?? ""} `);
+    const pieces = () =>
+      events.slice(0, GIST).map((each) => each.text ?? each.arguments ?? `${each.message ?? ""} `);
     setText(this.#gist, (isStreamed ? pieces().join("") : stringify(fields)).slice(0, GIST));
     setText(this.#count, events.length > 1 ? ` ×${events.length}` : "");
     if (!this.node.open) return;
-    this.#body.append(events.slice(this.#shown).map((each) => `${stringify(each, isStreamed ? 0 : 2)}\n`).join(""));
+    this.#body.append(
+      events
+        .slice(this.#shown)
+        .map((each) => `${stringify(each, isStreamed ? 0 : 2)}\n`)
+        .join(""),
+    );
     this.#shown = events.length;
   }
 }

@@ -30,7 +30,9 @@ export class Inspector {
         if (step) this.#select(tabs.at((tabs.indexOf(tab) + step) % tabs.length)).focus();
       };
     }
-    $("event-bar").append(copyButton("Copy all", () => this.#run.events.map((event) => stringify(event)).join("\n")));
+    $("event-bar").append(
+      copyButton("Copy all", () => this.#run.events.map((event) => stringify(event)).join("\n")),
+    );
     $("close-inspector").onclick = () => {
       this.close();
       this.#closed();
@@ -101,7 +103,10 @@ export class Inspector {
     const count = (tokens) => tokens?.toLocaleString() ?? UNKNOWN;
     setText($("first-output"), firstOutput == null ? UNKNOWN : duration(firstOutput));
     setText($("elapsed"), began ? duration(elapsed) : UNKNOWN);
-    setText($("tokens"), done?.usage ? `${count(done.usage.prompt_tokens)} / ${count(done.usage.completion_tokens)}` : UNKNOWN);
+    setText(
+      $("tokens"),
+      done?.usage ? `${count(done.usage.prompt_tokens)} / ${count(done.usage.completion_tokens)}` : UNKNOWN,
+    );
     setText($("cost"), dollars(done?.cost));
     patch($("timeline"), began ? timeline.draw() : []);
     clearTimeout(this.#clock);
@@ -112,5 +117,7 @@ export class Inspector {
 function absenceOf(run) {
   if (!run) return "A run's timeline, tokens and cost appear here.";
   if (!run.failure || run.events.length) return "";
-  return run.failure.code === "run_not_found" ? "This run's events are no longer kept." : "The run ended before the model answered.";
+  return run.failure.code === "run_not_found"
+    ? "This run's events are no longer kept."
+    : "The run ended before the model answered.";
 }

@@ -34,6 +34,7 @@ async function tryKey() {
     await new Client(GATEWAY, { apiKey }).tools();
     changeKey(apiKey);
   } catch (error) {
-    $("key-problem").textContent = error.status === 401 ? "The gateway did not accept that key." : error.message;
+    $("key-problem").textContent =
+      error.status === 401 ? "The gateway did not accept that key." : error.message;
   }
 }

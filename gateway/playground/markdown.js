@@ -12,7 +12,9 @@ const TABLE_RULE = /^(?=.*\|)(?=.*-)[-:| ]+$/;
 
 // A bare link may have parentheses in pairs, and any punctuation that is not its last character.
 // Chinese has no spaces to end one, so its letters belong to it only right after a "/", "=" or "#".
-const LETTERS = /[\w/=]|[\u00c0-\u1fff]|(?<=[/=#_(])[\u3040-\u9fff\uac00-\ud7af]{1,200}(?![\u3040-\u9fff\uac00-\ud7af])/.source;
+const LETTERS =
+  /[\w/=]|[\u00c0-\u1fff]|(?<=[/=#_(])[\u3040-\u9fff\uac00-\ud7af]{1,200}(?![\u3040-\u9fff\uac00-\ud7af])/
+    .source;
 const IN_LINK = `${LETTERS}|[-.~:?#@!$&+,;%]`;
 const PAIR = `\\((?:${IN_LINK}){0,200}\\)`;
 const BARE_LINK = new RegExp(`(?<url>https?://(?:${IN_LINK}|${PAIR}){0,2000}(?:${LETTERS}|${PAIR}))`);
@@ -48,7 +50,11 @@ export class Markdown {
   draw() {
     const lines = this.#open.split(/\r?\n/);
     const found = blocks(lines, 0);
-    patch(this.node, found.map(({ node }) => node), this.#closed);
+    patch(
+      this.node,
+      found.map(({ node }) => node),
+      this.#closed,
+    );
     // A half-written line may yet turn out to belong to the block before it.
     const open = found.slice(-2);
     this.#closed += found.length - open.length;
@@ -64,7 +70,7 @@ export function codeBlock(text, language) {
 
 function blocks(lines, depth) {
   const found = [];
-  for (let start = 0; start < lines.length; ) {
+  for (let start = 0; start < lines.length;) {
     if (!lines[start].trim()) {
       start++;
       continue;
@@ -152,8 +158,14 @@ function table(lines, start) {
   });
   const align = rule.map((cell) => (cell.endsWith(":") ? (cell[0] === ":" ? ".center" : ".right") : ""));
   const row = (tag, cells) =>
-    element("tr", cells.map((cell, column) => element(tag + (align[column] ?? ""), inline(cell))));
-  const rows = element("tbody", body.map((cells) => row("td", cells)));
+    element(
+      "tr",
+      cells.map((cell, column) => element(tag + (align[column] ?? ""), inline(cell))),
+    );
+  const rows = element(
+    "tbody",
+    body.map((cells) => row("td", cells)),
+  );
   return [element("div.table", element("table", element("thead", row("th", head)), rows)), end];
 }
 

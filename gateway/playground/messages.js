@@ -6,7 +6,10 @@ const EDITED = /^The user changed the arguments to (\{[^\n]*\}) before it ran\.\
 
 /** Each turn's `run` and `messages`. */
 export function turnsOf({ turns, messages }) {
-  return turns.map(({ run, first }, place) => ({ run, messages: messages.slice(first, turns[place + 1]?.first) }));
+  return turns.map(({ run, first }, place) => ({
+    run,
+    messages: messages.slice(first, turns[place + 1]?.first),
+  }));
 }
 
 export function textOf({ content }) {
@@ -26,7 +29,9 @@ export function eventsOf(messages) {
     if (message.role === "user") return [{ type: "steered", text, images: imagesOf(message) }];
     if (message.role === "tool") return resultOf(message.tool_call_id, text, imagesOf(message));
     if (message.role !== "assistant") return [];
-    const calls = (message.tool_calls ?? []).map(({ id, function: called }) => start(id, called?.arguments, called?.name));
+    const calls = (message.tool_calls ?? []).map(({ id, function: called }) =>
+      start(id, called?.arguments, called?.name),
+    );
     return [...(text ? [{ type: "token", text: `${text}\n\n` }] : []), ...calls];
   });
 }

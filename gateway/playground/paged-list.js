@@ -39,7 +39,8 @@ export class PagedList {
 
   /** Marks the link to the page's own address. */
   markCurrent() {
-    for (const link of this.list.querySelectorAll("a")) link.ariaCurrent = link.hash === location.hash ? "page" : null;
+    for (const link of this.list.querySelectorAll("a"))
+      link.ariaCurrent = link.hash === location.hash ? "page" : null;
   }
 
   /** A row that is unchanged is left alone, with whatever was typed into it. */
@@ -51,7 +52,10 @@ export class PagedList {
     if (!this.hasMore) passFocus(this.more, heir);
     this.more.hidden = !this.hasMore;
     this.#rows = rows;
-    arrange(this.list, [...rows.values()].map(({ node }) => node));
+    arrange(
+      this.list,
+      [...rows.values()].map(({ node }) => node),
+    );
     this.markCurrent();
   }
 

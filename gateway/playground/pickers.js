@@ -31,11 +31,16 @@ export class Pickers {
 
   /** The picked fields of a run request. */
   get fields() {
-    return { model: $("model").value || undefined, server_tools: this.#choice.toolsOff.length ? this.#on : undefined };
+    return {
+      model: $("model").value || undefined,
+      server_tools: this.#choice.toolsOff.length ? this.#on : undefined,
+    };
   }
 
   get #on() {
-    return (this.#tools ?? []).map(({ name }) => name).filter((name) => !this.#choice.toolsOff.includes(name));
+    return (this.#tools ?? [])
+      .map(({ name }) => name)
+      .filter((name) => !this.#choice.toolsOff.includes(name));
   }
 
   #choose(change) {
@@ -51,7 +56,9 @@ export class Pickers {
   #showModels() {
     const { model } = this.#choice;
     const ids = this.#models?.length ? this.#models : [model ?? ""];
-    $("model").replaceChildren(...ids.map((id) => new Option(id || "Default model", id, false, id === model)));
+    $("model").replaceChildren(
+      ...ids.map((id) => new Option(id || "Default model", id, false, id === model)),
+    );
   }
 
   async #loadTools() {

@@ -51,14 +51,18 @@ export class Timeline {
         element("div.track", bars.map(drawBar)),
       );
     const axis = ticks(span).map(([at, label]) => place(element("span", label), at));
-    return [...[this.#model, ...this.#tools.values()].map(drawRow), element("div.axis", { ariaHidden: "true" }, axis)];
+    return [
+      ...[this.#model, ...this.#tools.values()].map(drawRow),
+      element("div.axis", { ariaHidden: "true" }, axis),
+    ];
   }
 
   /** Tokens carry no time, so until `done` reports the rounds the model is placed between the calls. */
   #guessModel({ type, superseded }) {
     const { bars } = this.#model;
     const last = bars.at(-1);
-    const isAsked = type === "start" || (type === "tool_result" && !superseded && !this.#open.size && last?.to);
+    const isAsked =
+      type === "start" || (type === "tool_result" && !superseded && !this.#open.size && last?.to);
     if (isAsked) bars.push({ kind: "model", from: this.#clock });
     else if (last && OUTPUT.includes(type)) last.to = undefined;
     else if (last && ["tool_start", "tool_request"].includes(type)) last.to ??= this.#clock;
@@ -71,7 +75,9 @@ export class Timeline {
     this.#model.took = duration(done.rounds.reduce((sum, round) => sum + round.duration_ms, 0));
     this.#model.bars = done.rounds.flatMap(({ at, first_token_ms, duration_ms }) => {
       const waiting = { kind: "idle", from: at, to: at + (first_token_ms ?? duration_ms) };
-      return first_token_ms === null ? [waiting] : [waiting, { kind: "model", from: waiting.to, to: at + duration_ms }];
+      return first_token_ms === null
+        ? [waiting]
+        : [waiting, { kind: "model", from: waiting.to, to: at + duration_ms }];
     });
   }
 

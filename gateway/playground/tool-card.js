@@ -20,7 +20,9 @@ export function outcomeOf({ content, is_error, superseded, denied, duration_ms }
   if (superseded) return ["skipped", "Superseded"];
   if (denied) return ["skipped", "Denied"];
   if (!is_error) return ["ok", duration_ms === undefined ? "Ran" : `Ran in ${duration(duration_ms)}`];
-  return Object.hasOwn(ENDED_BY_THE_GATEWAY, content) ? ["skipped", ENDED_BY_THE_GATEWAY[content]] : ["failed", "Failed"];
+  return Object.hasOwn(ENDED_BY_THE_GATEWAY, content)
+    ? ["skipped", ENDED_BY_THE_GATEWAY[content]]
+    : ["failed", "Failed"];
 }
 
 export class ToolCard {

@@ -7,6 +7,8 @@ import { Transcript } from "./transcript.js";
 export class Turn {
   /** Whether the conversation has it for good. One that failed before the model spoke is not kept. */
   isKept = false;
+  /** Its stream was refused midway, so it has to be read again. */
+  isLost = false;
   /** How many of the conversation's turns come before it. */
   place = 0;
   /** If it is not kept: how many turns the conversation had when it ended. */
@@ -32,7 +34,10 @@ export class Turn {
     const curl = copyButton("Copy as curl", () => actions.curl(this));
     this.footer = element("footer", this.inspectButton, changes, this.copyButton, curl);
     this.node = element("article.turn", this.#transcript.node, this.footer);
-    run.addEventListener("change", onceAFrame(() => this.draw()));
+    run.addEventListener(
+      "change",
+      onceAFrame(() => this.draw()),
+    );
     this.draw();
   }
 
@@ -42,7 +47,10 @@ export class Turn {
 
   /** The user's words, those sent during the run included. */
   get text() {
-    return this.messages.filter(({ role }) => role === "user").map(textOf).join("\n\n");
+    return this.messages
+      .filter(({ role }) => role === "user")
+      .map(textOf)
+      .join("\n\n");
   }
 
   /** Draws a past turn from its events, which have more than its messages, if they are still kept. */
@@ -70,11 +78,23 @@ export class Turn {
   }
 
   get #answer() {
-    return this.run.done?.text ?? this.messages.filter(({ role }) => role === "assistant").map(textOf).join("\n\n").trim();
+    return (
+      this.run.done?.text ??
+      this.messages
+        .filter(({ role }) => role === "assistant")
+        .map(textOf)
+        .join("\n\n")
+        .trim()
+    );
   }
 
   #edit() {
-    const box = element("textarea", { value: this.text, rows: 3, required: true, ariaLabel: "Your question" });
+    const box = element("textarea", {
+      value: this.text,
+      rows: 3,
+      required: true,
+      ariaLabel: "Your question",
+    });
     const close = () => {
       form.remove();
       this.editButton.focus();

@@ -110,7 +110,7 @@ async def test_a_card_outlasts_a_long_outage(
         proxy.cut()
     while len(attempts) < 20:
         await page.clock.fast_forward(5000)
-    await expect(page.get_by_text("Reconnecting")).to_be_visible()
+    await expect(page.get_by_text("cannot be reached")).to_be_visible()
     await button(page, "Approve").press("Enter")
     await expect(page.locator("#chat .problem")).to_contain_text("Cannot reach")
 
@@ -120,7 +120,7 @@ async def test_a_card_outlasts_a_long_outage(
     await button(page, "Approve").press("Enter")
     await page.clock.fast_forward(5000)
     await expect(page.locator(".markdown")).to_have_text("Done.")
-    await expect(page.get_by_text("Reconnecting")).to_be_hidden()
+    await expect(page.locator("#reconnecting")).to_have_attribute("hidden", "")
     assert shop.refunded == [1]
 
 

@@ -70,10 +70,12 @@ async def test_an_answer_survives_reloads_and_a_dropped_line(start, script, page
     await page.reload()
     two.set()
     await expect(answers).to_have_text(["Hello.", "1 2"])
+    await page.route("**/events?*", lambda route: route.fulfill(status=404), times=1)  # a proxy's
     proxy.cut()
+    await expect(page.locator("#banner")).to_contain_text("404")
     three.set()
-    await finished(page, 2)
     await expect(answers).to_have_text(["Hello.", "1 2 3"])
+    await finished(page, 2)
     assert [*map(said, asked)] == [
         ["first"],
         ["first", "Hello.", "second"],
