@@ -61,9 +61,9 @@ class Round:
         """What was said and used is counted however the call ends."""
         config, ids = self._config, self._executor.call_ids
         request = await next_request(config, self._progress)
-        emit = self._emit if self._parting or self._holds_text else self._sink.add
+        on_text = self._on_text if self._parting or self._holds_text else self._sink.add
         max_calls = config.settings.limits.calls_per_round
-        reply = self._reply = Assembler(emit, self._on_call, ids, config, max_calls)
+        reply = self._reply = Assembler(on_text, self._on_call, ids, config, max_calls)
         began, was_cancelled = now(), False
         try:
             await call_model(request, reply)
@@ -77,7 +77,7 @@ class Round:
             self._account(request, began, was_cancelled)
             reply.release()
 
-    def _emit(self, kind: type, *fields: Any) -> None:
+    def _on_text(self, kind: type, *fields: Any) -> None:
         if kind is Token and self._holds_text:
             return
         if self._parting and (kind is Token or (kind is Frame and self._reply.has_text)):
@@ -146,7 +146,7 @@ class Round:
             self._shown.finish(shown)
         if self._holds_text and reply.text and (not reply.calls or reply.finish != "stop"):
             self._holds_text = False
-            self._emit(Token, reply.text)
+            self._on_text(Token, reply.text)
         entry, author = history.reply_entry(reply), reply.author
         if (entry["content"] or "").strip() or reply.calls or (author and author.has_own_output):
             self._progress.was_forwarded = bool(author and author.forwards)

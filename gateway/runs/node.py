@@ -17,7 +17,7 @@ from gateway.store import nodes, owners, quotas, store_name
 from gateway.store.base import Change
 from gateway.store.nodes import PARKED
 from gateway.store.run_record import Record, handing_over
-from gateway.store.writer import Refused
+from gateway.store.writer import GuardFailed
 
 log = logging.getLogger("gateway")
 
@@ -208,7 +208,7 @@ class Node:
     async def _park(self, run: Run) -> None:
         """It is due at once, since an answer may be on its way to this node."""
         writes = handing_over(run.id, self._id, PARKED)
-        with suppress(StoreError, Refused):  # then another node parks it, once this one is gone
+        with suppress(StoreError, GuardFailed):  # then another node parks it, once this one is gone
             await run.recorder.barrier([*writes, *quotas.release(run.plan.caller, run.id)])
 
     async def close(self) -> None:

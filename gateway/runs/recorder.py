@@ -14,7 +14,7 @@ from gateway.runs.trace import Trace
 from gateway.store.attempts import Attempt
 from gateway.store.base import Write
 from gateway.store.run_record import progressing
-from gateway.store.writer import Refused, StoreWriter
+from gateway.store.writer import GuardFailed, StoreWriter
 
 
 class Recorder:
@@ -49,7 +49,7 @@ class Recorder:
         gate = journal.hold()
 
         def release(saving: asyncio.Future[None]) -> None:
-            if isinstance(saving.exception(), Refused):
+            if isinstance(saving.exception(), GuardFailed):
                 journal.disown()
             journal.release(gate)
 
@@ -67,7 +67,7 @@ class Recorder:
         elif self.attempt and not self.progress.had_side_effect:
             try:
                 await self._writer.try_once(self.attempt.acting())
-            except Refused:
+            except GuardFailed:
                 message = "A retry of the same request has taken its place."
                 raise GatewayError(409, "overtaken", message) from None
         else:
@@ -81,7 +81,7 @@ class Recorder:
         try:
             yield writes
             await self.barrier(writes)
-        except Refused:
+        except GuardFailed:
             self.journal.disown()
             raise
         finally:

@@ -15,7 +15,7 @@ from gateway.runs.services import Services
 from gateway.store import lists, run_lists, run_record
 from gateway.store.plan import Plan
 from gateway.store.run_record import Pending, Record
-from gateway.store.writer import Refused
+from gateway.store.writer import GuardFailed
 from gateway.tools.base import ToolCall, ToolContext
 from gateway.tools.invoke import Outcome
 from gateway.tools.output import as_json
@@ -104,7 +104,7 @@ class Requests:
             run, store, node = self._plan.id, self._services.store, self._services.node
             expiry = run_record.commanding(run, node, run_record.answering(run, call, None))
             if await store.commit([expiry]) == [held := run_record.held_by(run, node)]:
-                raise Refused(held)
+                raise GuardFailed(held)
             self.take((await Record.load(store, run)).answers())
         self._recorder.journal.check_audience()
         return answer.result()

@@ -23,7 +23,7 @@ from gateway.runs.services import Services
 from gateway.store import run_changes, run_record
 from gateway.store.base import Write
 from gateway.store.plan import Plan
-from gateway.store.writer import Refused, Unsaved
+from gateway.store.writer import GuardFailed, Unsaved
 from gateway.tools.toolset import Toolset
 
 log = logging.getLogger("gateway")
@@ -164,7 +164,7 @@ class Run:
             if self.is_going or not self.task:  # not by `stop`: the event loop is closing
                 raise
             self.task.uncancel()
-        except Refused:
+        except GuardFailed:
             self._settle("interrupted")
             self.leave()
         except Refuse as refusal:
@@ -195,7 +195,7 @@ class Run:
         try:
             if closing:
                 await writer.save(unsaved)
-        except Refused:
+        except GuardFailed:
             self.leave()
             return None
         except StoreError as error:  # what stays unsaved is tried again

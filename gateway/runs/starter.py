@@ -17,7 +17,7 @@ from gateway.store import conversations, quotas, run_changes
 from gateway.store.conversations import StoredConversation
 from gateway.store.plan import Plan, new_run_id
 from gateway.store.run_record import held_by
-from gateway.store.writer import Refused, Unsaved
+from gateway.store.writer import GuardFailed, Unsaved
 from gateway.streaming import history
 from gateway.tools.toolset import Toolset
 
@@ -155,9 +155,11 @@ class Starter:
             run.journal.disown()  # or the two would keep each other, and the request, in memory
             services.writer.post(quotas.release(plan.caller, plan.id))
             services.writer.post(attempt.withdrawing() if attempt else [])
-            if isinstance(error, Refused) and request.conversation:
+            if isinstance(error, GuardFailed) and request.conversation:
                 raise conversations.busy(request.conversation) from None
-            if isinstance(error, Refused):  # shown only if that one fails before it can be joined
+            if isinstance(
+                error, GuardFailed
+            ):  # shown only if that one fails before it can be joined
                 message = "A request with this Idempotency-Key has just failed. Send it again."
                 raise GatewayError(409, "idempotency_conflict", message) from None
             raise

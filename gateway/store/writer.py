@@ -14,7 +14,7 @@ _PROMPT_SECONDS = 3
 """A store that takes longer to fail is out of reach, and is not asked again at once."""
 
 
-class Refused(Exception):
+class GuardFailed(Exception):
     """A guard did not hold, so nothing was written."""
 
     def __init__(self, guard: Guard) -> None:
@@ -134,7 +134,7 @@ class StoreWriter:
             del unsaved.events[:events], unsaved.writes[:writes]
             unsaved.refused = outcome
             self.failed.pop(unsaved, None)
-            _wake(waiters, Refused(outcome) if outcome else None)
+            _wake(waiters, GuardFailed(outcome) if outcome else None)
 
     async def _outcomes(self, changes: list[Change]) -> list[Guard | StoreError | None]:
         """One change that is too large for the room left must not fail the others with it."""

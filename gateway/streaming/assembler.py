@@ -67,17 +67,21 @@ class Author(Protocol):
 
 
 class Assembler:
-    """A dialect's reader reports what it finds here; `on_call` hears of every change to a call."""
+    """A dialect's reader reports what it finds here.
+
+    `on_text` gets each token, piece of reasoning or forwarded frame as an event's class and fields,
+    and `on_call` hears of every change to a call.
+    """
 
     def __init__(
         self,
-        emit: Emit,
+        on_text: Emit,
         on_call: Callable[[Call], None],
         ids: CallIds,
         tools: Container[str],
         max_calls: int,
     ) -> None:
-        self.emit = emit
+        self.on_text = on_text
         self.on_call = on_call
         self._ids = ids
         self._tools = tools
@@ -147,11 +151,11 @@ class Assembler:
         if self._stages and text:
             text = self._staged(text)
         self._text += text.encode()
-        emit = self.emit  # CPython does not specialise the call of an attribute
+        on_text = self.on_text  # CPython does not specialise the call of an attribute
         if frame:
-            emit(Frame, frame, label)
+            on_text(Frame, frame, label)
         elif frame is None and text:
-            emit(Token, text)
+            on_text(Token, text)
 
     def _staged(self, text: str) -> str:
         self._was_staged = True
@@ -180,15 +184,15 @@ class Assembler:
             return
         self._reasoning += text.encode()
         if frame:
-            self.emit(Frame, frame, label)
+            self.on_text(Frame, frame, label)
         elif frame is None and text:
-            self.emit(Reasoning, text)
+            self.on_text(Reasoning, text)
 
     def add_refusal(self, text: str) -> None:
         self._refusal += text.encode()
 
     def forward(self, frame: bytes, label: str = "") -> None:
-        self.emit(Frame, frame, label)
+        self.on_text(Frame, frame, label)
 
     def add_finish(self, finish: Finish, *, alone: bool = True) -> None:
         """More may follow a finish reason, but a reply that was cut short stays so."""
@@ -297,7 +301,7 @@ class Assembler:
 
     def release(self) -> None:
         """Drop the references that point back here, so that all is freed without the collector."""
-        del self.emit, self.on_call, self._stages, self.author
+        del self.on_text, self.on_call, self._stages, self.author
 
     def _check_count(self) -> None:
         if len(self.calls) > self._max_calls:

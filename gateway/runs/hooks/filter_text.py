@@ -51,8 +51,8 @@ class _Filter:
         self._context = context
         self._publish = publish
         self._reply = reply
-        self._emit, self._on_call = reply.emit, reply.on_call
-        reply.emit, reply.on_call = self._take, self._take_call
+        self._on_text, self._on_call = reply.on_text, reply.on_call
+        reply.on_text, reply.on_call = self._take, self._take_call
         self._held: dict[Kind, Sentences] = {Reasoning: Sentences(), Token: Sentences()}
         self._passed: dict[Kind, list[str]] = {Reasoning: [], Token: []}
         self._latest: Kind | None = None
@@ -92,7 +92,7 @@ class _Filter:
 
     def _take(self, kind: type, *fields: Any) -> None:
         if kind is Frame:  # the gateway's own, which names the stop sequence that was met
-            self._emit(kind, *fields)
+            self._on_text(kind, *fields)
         else:
             self._take_text(kind, *fields)
 
@@ -138,7 +138,7 @@ class _Filter:
                 self._on_call(item)
             elif text := await self._filtered(item[1]):
                 self._passed[item[0]].append(text)
-                self._emit(item[0], text)
+                self._on_text(item[0], text)
                 size = len(text)
             self._publish(size)
 
