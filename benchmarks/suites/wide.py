@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -17,6 +18,7 @@ from benchmarks.trial import Figures, Trial, Workload
 Job = list[tuple[bytes, Callable[[Reply], object]]]
 """Requests to send one after another, each with the check of its reply."""
 Input = Callable[[Trial, int], Awaitable[Job]]
+THINKING = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.S)
 
 
 def asking(trial: Trial, script: Script) -> Job:
@@ -37,7 +39,7 @@ async def recordings(trial: Trial, passes: int) -> Job:
     """Those that end well. Their tools are unknown here, so a second round follows."""
 
     def check(text: str, reply: Reply) -> None:
-        text = text.rpartition("</think>")[2].lstrip()  # most doors give that part as reasoning
+        text = THINKING.sub("", text)  # most doors give that part as reasoning
         if text not in "".join(piece for _, piece in reply.texts()):
             raise BenchmarkError(f"a recording's text did not arrive: {text[:80]!r}")
 
