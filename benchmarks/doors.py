@@ -12,7 +12,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class ModelCall:
+class Question:
     script: Script
     history: list[Json] = field(default_factory=list)
     """In the shape of Chat Completions."""
@@ -35,11 +35,11 @@ class ModelCall:
 @dataclass(frozen=True)
 class Door:
     path: str
-    body: Callable[[ModelCall], Json]
+    body: Callable[[Question], Json]
     headers: dict[str, str] = field(default_factory=dict)
     is_websocket: bool = False
 
-    def request(self, question: ModelCall, port: int) -> bytes:
+    def request(self, question: Question, port: int) -> bytes:
         body = encode(self.body(question) | question.extra)
         return body if self.is_websocket else http("POST", self.path, port, self.headers, body)
 
@@ -55,19 +55,19 @@ def with_tools(body: Json, tools: list[Json]) -> Json:
     return {"model": "bench"} | body | ({"tools": tools} if tools else {})
 
 
-def chat(question: ModelCall) -> Json:
+def chat(question: Question) -> Json:
     image = {"type": "image_url", "image_url": {"url": question.image_url}}
     tools = [{"type": "function", "function": tool} for tool in question.tools]
     return with_tools({"messages": question.messages("text", image)}, tools)
 
 
-def native(question: ModelCall) -> Json:
+def native(question: Question) -> Json:
     if "conversation" in question.extra:
         return {"message": question.script.prompt}
     return chat(question)
 
 
-def messages(question: ModelCall) -> Json:
+def messages(question: Question) -> Json:
     source = {"type": "base64", "media_type": "image/png", "data": question.image}
     given = question.messages("text", {"type": "image", "source": source})
     turns = [as_turn(message) for message in given if message["role"] != "system"]
@@ -109,20 +109,20 @@ def calls_of(message: Json) -> list[tuple[str, Json]]:
     return [(call["id"], call["function"]) for call in message.get("tool_calls", ())]
 
 
-def responses(question: ModelCall) -> Json:
+def responses(question: Question) -> Json:
     image = {"type": "input_image", "image_url": question.image_url}
     tools = [{"type": "function"} | tool for tool in question.tools]
     items = [item for said in question.messages("input_text", image) for item in as_items(said)]
     return with_tools({"input": items, "stream": True}, tools)
 
 
-def ag_ui(question: ModelCall) -> Json:
+def ag_ui(question: Question) -> Json:
     message = {"id": "m", "role": "user", "content": question.script.prompt}
     empty = {"tools": [], "context": [], "state": {}, "forwardedProps": {}}
     return {"threadId": UNIQUE, "runId": UNIQUE, "messages": [message]} | empty
 
 
-def ai_sdk(question: ModelCall) -> Json:
+def ai_sdk(question: Question) -> Json:
     parts = [{"type": "text", "text": question.script.prompt}]
     message = {"id": "m", "role": "user", "parts": parts}
     return {"id": UNIQUE, "messages": [message], "trigger": "submit-message"}

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.doors import DOORS, Door, Json, ModelCall, chat
+from benchmarks.doors import DOORS, Door, Json, Question, chat
 from benchmarks.processes import Server, free_port, serving
 from tests.support.postgres import running_postgres
 
@@ -84,7 +84,7 @@ class Peer:
         async with serving(command, port, rig.server_core, folder) as server:
             yield server
 
-    def door(self, question: ModelCall, upstream: str) -> Door:
+    def door(self, question: Question, upstream: str) -> Door:
         file = self.home / ("request-tools.json" if question.script.calls else "request.json")
         text = file.read_text().replace("PROMPT", question.script.prompt)
         request: Json = json.loads(text.replace("UPSTREAM", upstream))
@@ -114,7 +114,7 @@ class Target:
             or "chat/completions" in (program.home / "request.json").read_text()
         )
 
-    def request(self, question: ModelCall, rig: Rig, port: int) -> bytes:
+    def request(self, question: Question, rig: Rig, port: int) -> bytes:
         if isinstance(self.program, Peer):
             return self.program.door(question, rig.upstream).request(question, port)
         return DOORS[self.door].request(question, port)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from benchmarks.clients import Client, http_client, websocket_client
-from benchmarks.doors import DOORS, ModelCall
+from benchmarks.doors import DOORS, Question
 from benchmarks.mock.script import Script
 from benchmarks.processes import Server
 from benchmarks.replies import Reply
@@ -28,8 +28,8 @@ class Trial:
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
 
-    def request(self, question: ModelCall | Script) -> bytes:
-        question = question if isinstance(question, ModelCall) else ModelCall(question)
+    def request(self, question: Question | Script) -> bytes:
+        question = question if isinstance(question, Question) else Question(question)
         return self.target.request(question, self.rig, self.server.port)
 
     def connect(self) -> AbstractAsyncContextManager[Client]:

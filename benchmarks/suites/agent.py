@@ -2,7 +2,7 @@
 
 from msgspec.json import encode
 
-from benchmarks.doors import Json, ModelCall
+from benchmarks.doors import Json, Question
 from benchmarks.mock.script import Script
 from benchmarks.replies import BenchmarkError
 from benchmarks.suites.doors import pairings
@@ -40,14 +40,14 @@ def tool_round(number: int) -> list[Json]:
     ]
 
 
-def question(door: str) -> ModelCall:
+def question(door: str) -> Question:
     opening = [
         {"role": "system", "content": "You are a careful coding agent in a large project. " * 200},
         {"role": "user", "content": "Find out why the totals are wrong."},
     ]
     history = opening + [message for number in range(ROUNDS) for message in tool_round(number)]
     tools = [tool(number) for number in range(TOOLS)]
-    return ModelCall(
+    return Question(
         SCRIPT, history, tools=tools, extra={"store": False} if door == "responses" else {}
     )
 

@@ -4,7 +4,7 @@ import json
 import time
 from statistics import mean
 
-from benchmarks.doors import ModelCall
+from benchmarks.doors import Question
 from benchmarks.mock.script import Script
 from benchmarks.targets import Gateway, Target
 from benchmarks.tools.real_catalogue import FOLDER, tools
@@ -45,7 +45,7 @@ async def tool_search(trial: Trial) -> Figures:
     script = Script(tell_size=True)
     questions = [json.loads(line)["question"] for line in QUESTIONS.read_bytes().splitlines()]
     asked = ([{"role": "user", "content": question}] for question in questions)
-    requests = [trial.request(ModelCall(script, history)) for history in asked]
+    requests = [trial.request(Question(script, history)) for history in asked]
     await trial.send(requests[:1])  # builds the index
     replies, cpu = await trial.metered(trial.send(requests))
     sent = mean(reply.request_size(script) for reply in replies) / 1000

@@ -1,6 +1,6 @@
 """What keeping runs and conversations costs."""
 
-from benchmarks.doors import ModelCall
+from benchmarks.doors import Question
 from benchmarks.mock.script import Script
 from benchmarks.suites.core import burst, paced, request, warm_up
 from benchmarks.targets import Gateway, Target
@@ -27,7 +27,7 @@ async def retention(trial: Trial) -> Figures:
 async def conversation(trial: Trial) -> Figures:
     """The mean of the last turns before each length."""
     script, last = Script(tokens=10, tell_size=True), 20
-    turn = trial.request(ModelCall(script, extra={"conversation": "benchmark"}))
+    turn = trial.request(Question(script, extra={"conversation": "benchmark"}))
     figures, turns = {}, 0
     for name, length in zip(("short", "long"), trial.size((100, 1000), (25, 50)), strict=True):
         earlier = await trial.send([turn] * (length - last - turns))

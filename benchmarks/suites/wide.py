@@ -7,7 +7,7 @@ import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from benchmarks.doors import ModelCall, http
+from benchmarks.doors import Question, http
 from benchmarks.holding import Streams
 from benchmarks.mock.model import RECORDINGS
 from benchmarks.mock.script import Script
@@ -32,7 +32,7 @@ def uploading(trial: Trial, at_least: int, **parts: object) -> Job:
         if (size := reply.request_size(script)) < at_least:
             raise BenchmarkError(f"the model got {size} bytes of at least {at_least}")
 
-    return [(trial.request(ModelCall(script, **parts)), check)]
+    return [(trial.request(Question(script, **parts)), check)]
 
 
 async def recordings(trial: Trial, passes: int) -> Job:
