@@ -25,8 +25,8 @@ from gateway.runs.hooks.calling import Hooks
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
 from gateway.store import make_store, store_name, with_store
+from gateway.store.backends.default_file import app_of
 from gateway.store.base import Store
-from gateway.store.default_file import app_of
 from gateway.store.format_1 import to_format_2
 from gateway.store.plan import new_node_id
 from gateway.store.upgrade import upgrade

@@ -24,9 +24,9 @@ from gateway.doors.auth import Gate
 from gateway.errors import ConfigError, GatewayError
 from gateway.observe.tracing import find_tracing
 from gateway.store import make_store, store_name, with_store
-from gateway.store.default_file import app_of
+from gateway.store.backends.default_file import app_of
+from gateway.store.backends.sqlite import SqliteStore
 from gateway.store.plan import new_node_id
-from gateway.store.sqlite import SqliteStore
 from gateway.store.writer import StoreWriter
 from gateway.tools.base import Tool
 from gateway.tools.registry import Registry

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from gateway.observe.metrics import FAMILIES, Metrics, Sample
-from gateway.store.presence import Presence
+from gateway.store.backends.presence import Presence
 
 log = logging.getLogger("gateway")
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from gateway.config.redaction import public_url
 from gateway.config.settings import Settings
 from gateway.errors import ConfigError
+from gateway.store.backends.default_file import file_for
+from gateway.store.backends.sqlite import SqliteStore
 from gateway.store.base import Store
-from gateway.store.default_file import file_for
-from gateway.store.sqlite import SqliteStore
 
 
 def with_store(settings: Settings, app: Path, *, inherit: bool = True) -> Settings:
@@ -29,11 +29,11 @@ def make_store(settings: Settings) -> Store:
     location, server = settings.store or "memory", settings.store_server
     try:
         if server == "redis":
-            from gateway.store.redis import RedisStore
+            from gateway.store.backends.redis import RedisStore
 
             return RedisStore(location, settings.runs.lease)
         if server == "postgres":
-            from gateway.store.postgres import PostgresStore
+            from gateway.store.backends.postgres import PostgresStore
 
             return PostgresStore(location, settings.runs.lease)
     except ModuleNotFoundError:

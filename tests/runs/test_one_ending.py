@@ -10,7 +10,7 @@ from tests.support.steps import eventually, pausing, rest, state
 
 
 async def test_a_store_that_froze_as_the_run_ended(model, node, redis, monkeypatch):
-    monkeypatch.setattr("gateway.store.redis._TIMEOUT", 0.3)
+    monkeypatch.setattr("gateway.store.backends.redis._TIMEOUT", 0.3)
     model.script(reply := pausing())
     gateway = await node(redis.url)
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from gateway.store.backends.sqlite import SqliteStore
 from gateway.store.base import Append, Change, Delete, Set
-from gateway.store.sqlite import SqliteStore
 from tests.support.model import says
 from tests.support.steps import answers_with, eventually, kill, refusal
 

@@ -8,8 +8,8 @@ import pytest
 
 from gateway import Gateway
 from gateway.errors import ConfigError, StoreError
+from gateway.store.backends.postgres import PostgresStore
 from gateway.store.base import FORMAT, UPGRADE, Add, Change, Equals, Expire, Index, Set
-from gateway.store.postgres import PostgresStore
 from tests.support.relay import Relay
 from tests.support.servers import spawn
 from tests.support.steps import REFUND, answers_with, begin, ended, refusal, resolve, uses
@@ -111,7 +111,7 @@ async def test_a_commit_is_unsure_only_if_it_may_have_been_applied(
     blocker = await asyncpg.connect(postgres.url)
     await blocker.execute("BEGIN; LOCK unsure.fields")
     with monkeypatch.context() as patch:
-        patch.setattr("gateway.store.postgres._TIMEOUT", 0.2)
+        patch.setattr("gateway.store.backends.postgres._TIMEOUT", 0.2)
         assert await is_unsure(b"4")
     await blocker.close()
     await postgres.query("ALTER TABLE unsure.fields ADD CHECK (value != '5')")

@@ -7,8 +7,8 @@ import pytest
 
 from gateway import Gateway
 from gateway.errors import ConfigError, StoreError
+from gateway.store.backends.redis import RedisStore
 from gateway.store.base import Change, Delete, Set
-from gateway.store.redis import RedisStore
 from tests.support.model import Reply, call, end, says
 from tests.support.redis import RedisServer
 from tests.support.relay import Relay
@@ -126,7 +126,7 @@ async def test_a_run_opened_by_a_write_that_timed_out_is_closed(model, node, red
         await asyncio.gather(*(store.beat() for _ in range(8)))  # so that a connection is ready
         redis.process.send_signal(signal.SIGSTOP)
         with monkeypatch.context() as patch:
-            patch.setattr("gateway.store.redis._TIMEOUT", 0.2)
+            patch.setattr("gateway.store.backends.redis._TIMEOUT", 0.2)
             try:
                 return await commit(changes)
             finally:

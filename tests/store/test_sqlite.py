@@ -12,7 +12,7 @@ import pytest
 
 from gateway import Gateway
 from gateway.errors import ConfigError
-from gateway.store.sqlite import SqliteStore
+from gateway.store.backends.sqlite import SqliteStore
 from tests.support.model import Reply, call, end, says
 from tests.support.servers import only, serving
 from tests.support.steps import (

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gateway.errors import ConfigError, StoreError
-from gateway.store import sqlite_tables as tables
+from gateway.store.backends import sqlite_tables as tables
+from gateway.store.backends.presence import Presence
+from gateway.store.backends.sqlite_disk import PRAGMAS, Disk, empty_log, wipe_free_pages
 from gateway.store.base import (
     EXPIRY_SECONDS,
     FORMAT,
@@ -24,8 +26,6 @@ from gateway.store.base import (
     check_format,
     only_removes,
 )
-from gateway.store.presence import Presence
-from gateway.store.sqlite_disk import PRAGMAS, Disk, empty_log, wipe_free_pages
 
 T = TypeVar("T")
 

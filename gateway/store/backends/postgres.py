@@ -13,6 +13,7 @@ import asyncpg
 
 from gateway.config.redaction import public_url
 from gateway.errors import ConfigError, StoreError
+from gateway.store.backends.postgres_steps import KEPT, columns, short
 from gateway.store.base import (
     EXPIRY_SECONDS,
     FORMAT,
@@ -26,7 +27,6 @@ from gateway.store.base import (
     check_format,
     refusals,
 )
-from gateway.store.postgres_steps import KEPT, columns, short
 
 _TIMEOUT = 5
 _SET_UP_TIMEOUT = 600

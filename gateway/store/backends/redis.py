@@ -15,7 +15,8 @@ from redis.exceptions import BusyLoadingError, OutOfMemoryError, RedisError, Res
 
 from gateway.config.redaction import public_url
 from gateway.errors import ConfigError, StoreError
-from gateway.store import redis_scripts as scripts
+from gateway.store.backends import redis_scripts as scripts
+from gateway.store.backends.redis_scripts import PREFIX, Command
 from gateway.store.base import (
     FORMAT,
     LONGEST,
@@ -28,7 +29,6 @@ from gateway.store.base import (
     check_format,
     refusals,
 )
-from gateway.store.redis_scripts import PREFIX, Command
 
 _FORMAT, _LEASES = f"{PREFIX}format", f"{PREFIX}leases"
 _TIMEOUT = 5
