@@ -230,7 +230,7 @@ async def test_on_a_phone_under_a_prefix_with_chinese_input(cleanup, page):
     await button(page, "Menu").click()
     await link(page, "Runs").click()
     await page.locator("a.run").last.click()
-    await expect(page.locator(".bar.is-model")).to_be_visible()
+    await expect(page.locator(".bar.is-model:visible")).to_have_count(1)
     await button(page, "Back").click()
     await expect(page.locator("a.run").last).to_be_focused()
     assert await page.locator("#runs").evaluate("node => node.scrollWidth") <= 360
