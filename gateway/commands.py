@@ -33,6 +33,9 @@ class RunRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     remember: bool = False
     """The client sends back only the answers it saw, so the tool rounds behind them are kept."""
 
+    read_only: bool = False
+    """A read-only tool asks, which may be run again or thrown away: offer only its like."""
+
     keep: bool = False
     """Keep the turn under the run's id, for a later request to name as `previous`."""
     previous: str | None = None

@@ -65,7 +65,9 @@ class FrontEndDoors:
 
     @Operation("POST /v1/ai-sdk", "AI SDK UI message stream", [dict], {SSE: dict})
     async def _ai_sdk(self, visit: Visit) -> ASGIApp:
-        return (await self._post(visit, "ai-sdk", ai_sdk.parse))[0]
+        stream, run = await self._post(visit, "ai-sdk", ai_sdk.parse)
+        stream.on_abort = partial(self._runs.abandon, run)
+        return stream
 
     @Operation("GET /v1/ai-sdk/{id:path}/stream", "Resume an AI SDK chat", gives={SSE: dict})
     async def _resume(self, visit: Visit) -> ASGIApp:
@@ -78,7 +80,9 @@ class FrontEndDoors:
             return Response(status_code=204)
         writer = UiMessageWriter()
         writer.rejoin(record.answers(), may_pause=record.last is None)
-        return self._rejoined(caller, alias, await self._runs.replay(caller, record.run), writer)
+        stream = self._rejoined(caller, alias, await self._runs.replay(caller, record.run), writer)
+        stream.on_abort = partial(self._runs.abandon, record.run)
+        return stream
 
     def _rejoined(
         self, caller: Caller, alias: str, subscription: Subscription, writer: Writer

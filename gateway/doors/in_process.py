@@ -68,7 +68,9 @@ class InProcess(Methods[Caller]):
             raise _TooDeep(400, "too_deep", message)
         body = decode_request(encode(body), limits.json_values)  # as the doors get it, and a copy
         sender = sender_of(self.gate, caller, "python", {}, key, body)
-        request = replace(native.run_request(body), parent=parent.run if parent else None)
+        request = native.run_request(body)
+        if parent:
+            request = replace(request, parent=parent.run, read_only=services.read_only.get(False))
         subscription = await self.manager.start(request, sender)
         child = self.manager.node.runs.get(subscription.run) if parent else None
         if parent and child:

@@ -36,6 +36,7 @@ class Journal:
         "accepted",
         "dropped",
         "idle_subscriber",
+        "is_abandoned",
         "is_known",
         "on_deserted",
         "run",
@@ -51,6 +52,8 @@ class Journal:
         self.on_deserted: Callable[[], None] | None = None
         self.seq = unsaved.saved if unsaved else 0
         self.accepted = self.is_known = False
+        self.is_abandoned = False
+        """Its user may have pressed Stop, so no side effect starts until someone subscribes."""
         self.dropped: tuple[str, ...] = ()
         self.unhurried = True
         self.subscribers: list[Subscriber] = []
@@ -129,6 +132,7 @@ class Journal:
     def attach(self, subscriber: Subscriber) -> tuple[int, list[Event]]:
         """Returns how far the store has what was published, and the events after that."""
         self.subscribers.append(subscriber)
+        self.is_abandoned = False
         self.idle_subscriber = None
         self.resume()
         published = self.published

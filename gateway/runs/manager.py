@@ -129,6 +129,11 @@ class Runs:
                 return
         await self.cancel_record(await self.record(caller, id))
 
+    async def abandon(self, id: str) -> None:
+        """For a client whose leaving may mean either stop or reload."""
+        if run := self.node.runs.get(id):
+            run.journal.is_abandoned = not run.journal.subscribers
+
     async def cancel_record(self, record: Record) -> None:
         await self._command(record, run_record.cancelling(record.run), [*record.requests()])
 

@@ -221,6 +221,6 @@ class Node:
 
 def _watch(run: Run) -> None:
     run.watched_until = monotonic() + 2 * WATCH_SECONDS
-    run.journal.unhurried = False
+    run.journal.unhurried = run.journal.is_abandoned = False
     run.journal.resume()
     run.mind_subscribers()

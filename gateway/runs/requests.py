@@ -42,6 +42,8 @@ class Requests:
         is_free = call.tool and not call.tool.approval
         was_asked = call.id in self._open  # before a restart
         if not was_asked and (is_free or not await self._ask_if_needed(call, context)):
+            while self._recorder.journal.is_abandoned and not (call.tool and call.tool.read_only):
+                await asyncio.sleep(0.05)  # for the grace at most
             return await run(call, context)
         answer = await self._answer(call.id)
         if answer is None:

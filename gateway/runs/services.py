@@ -29,3 +29,5 @@ class Services:
     windows: Windows = field(default_factory=Windows)
     family: ContextVar[Family] = field(default_factory=lambda: ContextVar("family"))
     """That of the run which the current tool or hook works for."""
+    read_only: ContextVar[bool] = field(default_factory=lambda: ContextVar("read_only"))
+    """Whether the current tool is."""

@@ -23,7 +23,7 @@ _SURROGATE = re.compile(
 )
 _MARKS = b",[{"
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(_MARKS + b'"'))
-LONG_NUMBER = re.compile(rb"[\d.]{16}|\d[eE][+-]?\d\d")
+LONG_NUMBER = re.compile(r"[\d.]{16}|\d[eE][+-]?\d\d")
 _INDEX = re.compile(rb'index": ?(-?\d+)')
 
 
@@ -122,14 +122,16 @@ def with_digits(value: T, data: bytes | bytearray, *names: str) -> T:
 
     They are a call's arguments. A float would round what a tool must get exactly, or refuse.
     """
-    has_one = any(re.search(rb'"%b"\s*:\s*{\s*"' % name.encode(), data) for name in names)
-    if has_one and LONG_NUMBER.search(data):
-        _graft(value, _decode_unrounded(Mender().mend(data, more=False)), names)
+    if any(re.search(rb'"%b"\s*:\s*{\s*"' % name.encode(), data) for name in names):
+        try:
+            _graft(value, _decode_unrounded(data), names)
+        except msgspec.DecodeError:
+            _graft(value, _decode_unrounded(Mender().mend(data, more=False)), names)
     return value
 
 
 _decode_unrounded = msgspec.json.Decoder(
-    float_hook=lambda text: msgspec.Raw(text) if LONG_NUMBER.search(text.encode()) else float(text)
+    float_hook=lambda text: msgspec.Raw(text) if LONG_NUMBER.search(text) else float(text)
 ).decode
 
 

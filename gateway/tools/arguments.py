@@ -38,7 +38,7 @@ class Schema:
 
         Raises `ToolError` if they are wrong.
         """
-        if jsontext.LONG_NUMBER.search(text.encode()):
+        if jsontext.LONG_NUMBER.search(text):
             arguments = self._rewritten(_decoded(text), self._exact)
         if self._validator.is_valid(arguments):
             return arguments

@@ -78,6 +78,7 @@ class Registry:
             None if names is None else tuple(names),
             frozenset(prompt.tool_names) or None,
             request.interactive,
+            not request.read_only,
             *(tuple(holder.tools) for holder in caller.lineage if holder.tools is not None),
         )
         return _Withheld() if selected and prompt.options.get("tool_choice") == "none" else selected
@@ -87,6 +88,7 @@ class Registry:
         names: tuple[str, ...] | None,
         hidden: frozenset[str] | None,
         can_ask: bool,
+        can_act: bool,
         *allowed: tuple[str, ...],
     ) -> Toolset:
         holders = [Caller("", tools=patterns) for patterns in allowed]
@@ -94,6 +96,7 @@ class Registry:
             name: registered
             for name, registered in self.tools.items()
             if (can_ask or not registered.tool.approval)
+            and (can_act or registered.tool.read_only)
             and all(holder.may_use_tool(name) for holder in holders)
         }
         for name in names or ():

@@ -149,3 +149,20 @@ async def test_a_tools_run_ends_with_its_parent(timeout, model):
         await inner.hung_up.wait()
     assert (kinds[-1], Token in kinds) == (Done, timeout != 60)
     assert endings.get_nowait() == ("cancelled", "local")
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+async def test_a_read_only_tool_has_no_side_effect_through_another_agent(read_only):
+    paid = []
+
+    async def pay() -> None:
+        paid.append(1)
+
+    @tool(read_only=read_only)
+    async def ask() -> str:
+        return (await last(gateway.run("Pay"))).text
+
+    model = ScriptedModel([call("ask")], [call("pay")], "Tried.", "Done.")
+    async with Gateway([ask, pay], upstream=model) as gateway:
+        assert (await last(gateway.run("hi"))).text == "Done."
+    assert bool(paid) is not read_only

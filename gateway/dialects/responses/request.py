@@ -85,15 +85,18 @@ def translated(prompt: Prompt) -> Json:
 
 def _input(messages: list[Message], *, is_stored: bool) -> list[Json]:
     items: list[Json] = []
-    is_foreign = False
+    is_foreign, custom = False, set[str]()
     for message in messages:
         native, role = message.native, message.chat["role"]
         if role == "assistant":
             if native and not is_stored and any(map(_is_mere_reference, native)):
                 native = _without_references(native)
             is_foreign = native is None
+            custom = {i["call_id"] for i in native or () if i.get("type") == "custom_tool_call"}
         elif is_foreign and role == "tool" and not message.opaque:
             native = None  # the client may have answered a custom call, which is now a function's
+        elif not native and role == "tool" and message.chat["tool_call_id"] in custom:
+            native = [_items(message.chat)[0] | {"type": "custom_tool_call_output"}]
         items += _items(message.chat) if native is None else native
     return items
 

@@ -98,3 +98,16 @@ async def test_a_changed_message_with_a_part_that_hooks_cannot_read_is_refused(
     gateway = await start(hooks=[mask], upstream={"dialect": dialect})
     assert "`document`" in (await gateway.http.post("/v1/messages", json=body)).text
     assert model.requests == []
+
+
+async def test_a_changed_result_keeps_the_kind_of_its_call(model, start):
+    @hooks.before_model
+    async def mask(request, ctx):
+        request.messages[-1]["content"] = "masked"
+
+    made = {"type": "custom_tool_call", "call_id": "c", "name": "apply_patch", "input": "x"}
+    result = {"type": "custom_tool_call_output", "call_id": "c", "output": "secret"}
+    model.script(answer("responses", "ok"))
+    gateway = await start(hooks=[mask], upstream={"dialect": "responses"})
+    await gateway.http.post("/v1/responses", json=CODEX | {"input": [*HI, made, result]})
+    assert model.requests[0].body["input"][1:] == [made, result | {"output": "masked"}]
