@@ -14,13 +14,13 @@ from gateway.doors.delivery import json_response
 from gateway.doors.endpoint import Endpoint, Operation, Visit, operations
 from gateway.doors.front_ends import FrontEndDoors
 from gateway.doors.http import HttpDoors
-from gateway.doors.native_socket import NativeSocket
 from gateway.doors.playground import serve_file
 from gateway.doors.records import RecordDoors
-from gateway.doors.responses_socket import ResponsesSocket
+from gateway.doors.sockets.base import SocketDoor, Sockets
+from gateway.doors.sockets.native import NativeSocket
+from gateway.doors.sockets.responses import ResponsesSocket
 from gateway.doors.stored_responses import StoredResponseDoors
 from gateway.doors.uploads import Uploads
-from gateway.doors.websocket import SocketDoor, Sockets
 from gateway.errors import GatewayError
 from gateway.messages import Json
 from gateway.observe.monitor import Monitor

@@ -8,7 +8,7 @@ from gateway.dialects.responses.settings import configured
 from gateway.errors import BadRequest, GatewayError, StoreError
 from gateway.events import Start
 from gateway.messages import Message
-from gateway.runs import remembered, retries, rights
+from gateway.runs import remembered, rights, sdk_retries
 from gateway.runs.node import Node
 from gateway.runs.offer import offer
 from gateway.runs.run import Run
@@ -127,8 +127,8 @@ class Starter:
         is_recorded = request.interactive or request.conversation or plan.idempotency
         unsaved = Unsaved(plan.id) if is_recorded else None
         attempt = progress = None
-        if sender.attempt is not None and not unsaved and retries.could_repeat(tools):
-            attempt, progress = await retries.begin(services, plan.id, request, sender)
+        if sender.attempt is not None and not unsaved and sdk_retries.could_repeat(tools):
+            attempt, progress = await sdk_retries.begin(services, plan.id, request, sender)
             plan = replace(plan, attempt=attempt)
         run = Run(services, plan, sender, tools, unsaved, progress)
         run.recorder.attempt = attempt

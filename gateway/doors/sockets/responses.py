@@ -1,4 +1,8 @@
-"""`/v1/responses` as a WebSocket. Each response is a run, and those of one lane go in turn."""
+"""`/v1/responses` as a WebSocket. Each response is a run.
+
+A lane is the responses with one `stream_id`: they go in turn, and different lanes at the same time.
+Steering ends a response early, and its input starts a successor.
+"""
 
 import asyncio
 from collections import deque
@@ -19,8 +23,8 @@ from gateway.dialects.responses.items import response_id
 from gateway.dialects.responses.socket import Create, Steer
 from gateway.dialects.responses.writer import ResponseWriter
 from gateway.doors.endpoint import sender_of
-from gateway.doors.held_responses import HeldResponses, Past
-from gateway.doors.websocket import Socket, too_many
+from gateway.doors.sockets.base import Socket, too_many
+from gateway.doors.sockets.held_responses import HeldResponses, Past
 from gateway.errors import BadRequest, Failure, GatewayError
 from gateway.events import Done, Event, Start
 from gateway.messages import Json

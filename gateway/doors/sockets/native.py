@@ -10,7 +10,7 @@ from msgspec.json import encode
 from gateway.commands import Cursor, Name, NoFields, Ref, Resolution, Steering
 from gateway.dialects import native
 from gateway.doors.endpoint import sender_of
-from gateway.doors.websocket import Socket
+from gateway.doors.sockets.base import Socket
 from gateway.errors import BadRequest, Failure, GatewayError
 from gateway.events import Event
 from gateway.messages import Json

@@ -75,6 +75,8 @@ class Sockets:
 
 @dataclass
 class SocketDoor:
+    """A class, since Starlette would hand a plain function its own WebSocket object."""
+
     sockets: Sockets
     kind: type["Socket"]
 
@@ -144,16 +146,16 @@ class Socket(ABC):
         if len(data) > self.limits.body_bytes:
             raise TooLarge("frame", self.limits.body_bytes)
         command = decode_request(data, self.limits.json_values)
-        return with_digits(command, data, "arguments") if "arguments" in command else command, len(
-            data
-        )
+        if "arguments" in command:
+            command = with_digits(command, data, "arguments")
+        return command, len(data)
 
     def check_room(self) -> None:
         if len(self._tasks) >= (limit := self.limits.runs_per_socket):
             raise too_many(f"This socket follows {limit} runs already (limits.runs_per_socket).")
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Work on one run. It ends with the socket, and the socket with its failure."""
+        """A task for one run. Closing the socket cancels it; if it fails, the socket closes."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._forget)
@@ -169,6 +171,7 @@ class Socket(ABC):
     async def relay(
         self, subscription: Subscription, encode: Callable[[Sequence[Event]], list[bytes]]
     ) -> None:
+        """Sends a run's events until it ends. `encode` gives the text of each frame."""
         wire = self._writer.wire
 
         def write_now(events: Sequence[Event]) -> bool:

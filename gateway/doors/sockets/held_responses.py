@@ -27,7 +27,7 @@ class _Held(NamedTuple):
 
 
 class HeldResponses:
-    """The latest of each lane. One that is forgotten is not found, and its client sends it anew."""
+    """The latest few of each lane. A client that names a forgotten one sends its history again."""
 
     def __init__(self, budget: Uploads) -> None:
         self._budget = budget

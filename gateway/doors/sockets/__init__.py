@@ -1,0 +1,1 @@
+"""The WebSocket doors: what they share, and one module for each protocol."""
