@@ -1,5 +1,6 @@
 """What a model is asked. The Chat Completions shape is the common one that dialects map to."""
 
+from collections.abc import Collection
 from typing import Any
 
 from msgspec import Struct
@@ -90,6 +91,8 @@ class Prompt(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return isinstance(shape, dict) and shape.get("type") in ("json_schema", "json_object")
 
     @property
-    def tool_names(self) -> set[str]:
+    def tool_names(self) -> Collection[str]:
+        if not (self.tools or self.call_forms):
+            return ()
         functions = (tool["function"]["name"] for tool in self.tools if tool.get("function"))
         return {*functions, *self.call_forms}

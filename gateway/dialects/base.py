@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
@@ -173,6 +174,7 @@ def bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
+@lru_cache(64)
 def finish_of(reason: str) -> Finish | None:
     """Providers have many words for each reason to stop."""
     return next((finish for finish, words in _FINISHES if words.search(reason)), None)

@@ -31,5 +31,5 @@ class CountingDoors:
         sender = sender_of(self._gate, visit.caller, door.name, visit.headers, None, body)
         plan, tools = await self._runs.plan(door.parse(body, visit.headers)[0], sender)
         counting = count_tokens(self._services, plan, tools, sender.upstream_key)
-        count = await while_connected(visit.request.receive, counting)
+        count = await while_connected(visit.request.scope, visit.request.receive, counting)
         return json_response(TokenCount(count or 0))

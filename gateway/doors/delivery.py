@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import closing
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.config.settings import RunSettings
 from gateway.dialects.base import Collector, Writer, failure_of
-from gateway.doors.socket_writer import SocketWriter, expire
+from gateway.doors.socket_writer import SocketWriter, expire, wire_of
 from gateway.errors import Failure
 from gateway.events import Done, Event
 from gateway.messages import Json
@@ -52,24 +52,29 @@ def _dropped_header(subscription: Subscription) -> dict[str, str]:
     return {"x-gateway-dropped": ", ".join(names)} if (names := subscription.dropped) else {}
 
 
-async def while_connected(receive: Receive, work: Coroutine[Any, Any, T]) -> T | None:
+async def while_connected(scope: Scope, receive: Receive, work: Coroutine[Any, Any, T]) -> T | None:
     """Cancels `work` when the client leaves, which no write would ever reveal.
 
-    It is the work that gets a task of its own: waking this one means passing through the frames of
-    every middleware, which would be done for each token.
+    A `Wire` that is being read tells of that itself. Otherwise this task listens, and the work gets
+    one of its own: waking this one for each token would mean passing through every middleware.
     """
-    task = asyncio.create_task(work)
+    wire, task = wire_of(scope), None
     try:
-        async with asyncio.timeout(None) as listening:
-            task.add_done_callback(lambda _: expire(listening))
+        async with asyncio.timeout(None) as connected:
+            if wire and wire.transport.is_reading():
+                wire.lifetime = connected
+                return await work
+            task = asyncio.create_task(work)
+            task.add_done_callback(partial(expire, connected))
             while (await receive())["type"] != "http.disconnect":
                 pass
     except TimeoutError:
-        pass
+        if not connected.expired():
+            raise
     finally:
-        if task.cancel():
+        if task and task.cancel():
             await asyncio.wait([task])
-    return None if task.cancelled() else task.result()
+    return task.result() if task and not task.cancelled() else None
 
 
 async def drain(
@@ -118,7 +123,7 @@ class RunStream:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            await while_connected(receive, self._stream(scope, receive, send))
+            await while_connected(scope, receive, self._stream(scope, receive, send))
         except OSError:  # the client is gone
             pass
         finally:
@@ -136,8 +141,10 @@ class RunStream:
         self._socket = SocketWriter(scope, send, settings.send_timeout, task.cancel)
         self._beat_at = monotonic() + (settings.heartbeat if subscription.accepted else 0)
         subscription.introduce()
-        with closing(self._socket):
+        try:
             return await drain(subscription, self._write_now, self._write, self._until_beat)
+        finally:
+            self._socket.close()
 
     def _head(self) -> list[tuple[bytes, bytes]]:
         own = {"x-run-id": self._subscription.run, **self._writer.headers}
@@ -178,7 +185,7 @@ class RunResult:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             collecting = drain(self._subscription, self._collect_now, self._collect)
-            await while_connected(receive, collecting)
+            await while_connected(scope, receive, collecting)
         except ConnectionAbortedError:  # it joined a run that goes on elsewhere
             self._response = error_response(stopping().failure, self._error_body)
         finally:

@@ -149,7 +149,9 @@ class HttpDoors:
             await quotas.admit(services.store, caller, id, services.node)
         try:
             asking = relay.embeddings(router, self._settings, body, key)
-            answer = await while_connected(visit.request.receive, asking) or b""
+            answer = (
+                await while_connected(visit.request.scope, visit.request.receive, asking) or b""
+            )
             if limited:  # one that its client left reports nothing, but is not free
                 tokens = relay.tokens_used(answer) or len(msgspec.json.encode(body)) // 4
         finally:

@@ -14,7 +14,7 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.frames import Close, CloseCode, Frame, Opcode
 
 from gateway.dialects import native
-from gateway.doors.socket_writer import WIRE, Wire
+from gateway.doors.socket_writer import WIRE, Wire, expire
 from gateway.doors.uploads import Upload, Uploads
 from gateway.errors import GatewayError
 
@@ -40,6 +40,8 @@ class _Wired(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._end_upload()
+        if self._wire.lifetime:
+            expire(self._wire.lifetime)
         super().connection_lost(exc)
 
     def pause_writing(self) -> None:

@@ -24,6 +24,8 @@ class Wire:
     writable: bool = True
     on_message: Callable[[], None] = lambda: None
     """To be called when the app takes a WebSocket message."""
+    lifetime: asyncio.Timeout | None = None
+    """Of the response under way. It expires when the connection is lost."""
 
 
 class SocketWriter:
@@ -37,7 +39,7 @@ class SocketWriter:
         self._patience = patience
         self._timer: asyncio.TimerHandle | None = None
         self._ticks = self._waiting = 0
-        self.wire: Wire | None = scope.get("state", {}).get(WIRE)
+        self.wire = wire_of(scope)
 
     async def send(self, message: Message) -> None:
         self._waiting += 1
@@ -67,7 +69,12 @@ class SocketWriter:
             self._give_up()
 
 
-def expire(lifetime: asyncio.Timeout) -> None:
+def wire_of(scope: Scope) -> Wire | None:
+    wire: Wire | None = scope.get("state", {}).get(WIRE)
+    return wire
+
+
+def expire(lifetime: asyncio.Timeout, *_: object) -> None:
     with suppress(RuntimeError):  # it is over already
         lifetime.reschedule(0)
 

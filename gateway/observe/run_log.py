@@ -52,5 +52,6 @@ class RunLog:
 
     def flush(self) -> None:
         lines, self._lines = self._lines, []
-        for line in lines:
-            log.info(msgspec.json.encode(line).decode())
+        for line in lines:  # `log.info` would walk the stack to find its caller
+            text = msgspec.json.encode(line).decode()
+            log.handle(log.makeRecord(log.name, logging.INFO, __file__, 0, text, (), None))

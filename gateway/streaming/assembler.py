@@ -2,7 +2,7 @@
 
 import secrets
 import string
-from collections.abc import Callable, Container, Sequence, Set
+from collections.abc import Callable, Container, Iterable, Sequence, Set
 from typing import Literal, Protocol
 
 from gateway.errors import UpstreamError
@@ -14,6 +14,9 @@ from gateway.streaming.stages import TextStage
 Finish = Literal["stop", "length", "content_filter"]
 Emit = Callable[..., object]
 """Takes an event's class and its fields after `run` and `seq`."""
+
+
+_NONE: Set[str] = frozenset()
 
 
 class Call:
@@ -34,14 +37,14 @@ class CallIds:
 
     __slots__ = ("_taken",)
 
-    def __init__(self, taken: set[str] | None = None) -> None:
-        self._taken = taken or set()
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = dict.fromkeys(taken)  # smaller than a set, while it is empty
 
     def claim(self, wanted: str = "") -> str:
         while not wanted or wanted in self._taken:
             # Nine letters or digits is the one form that every provider accepts.
             wanted = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
-        self._taken.add(wanted)
+        self._taken[wanted] = None
         return wanted
 
 
@@ -99,7 +102,7 @@ class Assembler:
         self.cost: float | None = None
         self.author: Author | None = None
         self.spoke_at: int | None = None
-        self.withheld: Set[str] = frozenset()
+        self.withheld = _NONE
         """Tools of the run that are not to be used in this reply."""
         self.was_rewritten = self.filled_window = False
         self._stages: list[TextStage] = []

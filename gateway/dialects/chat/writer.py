@@ -16,6 +16,8 @@ from gateway.messages import Json
 
 _ROLE = re.compile(rb'"role": ?"assistant", ?|, ?"role": ?"assistant"')
 _MAX_CHOICES = 128
+_OWN = frozenset({"id", "object", "created", "model", "choices"})
+"""What the last chunk has anyway."""
 _ENVELOPE = ("id", "created", "model", "system_fingerprint")
 
 
@@ -24,7 +26,7 @@ class _Chunks:
 
     def __init__(self) -> None:
         self.envelope: Json = {}
-        self.opened: set[int] = set()
+        self.opened: dict[int, None] = {}
         self._calls: dict[str, Json] = {}
         self._call_finish = ""
         self._free_text: FreeText | None = None
@@ -58,7 +60,7 @@ class _Chunks:
 
     def chunk(self, delta: Json, index: int = 0) -> Json:
         if index not in self.opened:
-            self.opened.add(index)
+            self.opened[index] = None
             delta = {"role": "assistant"} | delta
         return self.envelope | {
             "choices": [{"index": index, "delta": delta, "finish_reason": None}]
@@ -72,30 +74,33 @@ class _Chunks:
         for choice in choices:
             if not choice.get("index") and isinstance(choice["delta"].get("annotations"), list):
                 self._annotations += choice["delta"].pop("annotations")
-        if not any(_says_something(choice) for choice in choices):
-            self._late |= {name: value for name, value in chunk.items() if value}
+        if not any(map(_says_something, choices)):
+            self._late |= {
+                name: value for name, value in chunk.items() if value and name not in _OWN
+            }
             for choice in choices:
-                self._late_in_choice |= {name: value for name, value in choice.items() if value}
+                self._late_in_choice |= {
+                    name: value for name, value in choice.items() if value and name != "delta"
+                }
             return []
-        earlier = []
+        earlier: list[Json] = []
         for choice in choices:
             index = choice["index"] = choice["index"] if type(choice.get("index")) is int else 0
             # SDKs expect the choices to begin in order.
-            unopened = [n for n in range(min(index, _MAX_CHOICES)) if n not in self.opened]
-            earlier += [self.chunk({}, n) for n in unopened]
+            for other in range(min(index, _MAX_CHOICES)):
+                if other not in self.opened:
+                    earlier.append(self.chunk({}, other))
             delta = choice["delta"]
             choice.setdefault("finish_reason", None)
             if index in self.opened:
                 delta.pop("role", None)  # SDKs would join the repeats into one long role
             else:
-                self.opened.add(index)
+                self.opened[index] = None
                 delta["role"] = "assistant"
             if not index:
                 self._forwarded_refusal |= bool(delta.get("refusal"))
-                self._call_finish = next(
-                    (name for name in ("tool_calls", "function_call") if delta.get(name)),
-                    self._call_finish,
-                )
+                for name in ("function_call", "tool_calls"):
+                    self._call_finish = name if delta.get(name) else self._call_finish
         return [*earlier, chunk | self.envelope]
 
     def _call_delta(self, event: ClientCall) -> Json:

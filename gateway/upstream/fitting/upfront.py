@@ -77,7 +77,7 @@ def has_blank(stops: object) -> bool:
 def fit_fields(request: Outgoing) -> None:
     body, is_anthropic = request.body, request.dialect.name == "anthropic"
     for path, longest in _LONGEST.items():
-        name = request.get(path)
+        name = path.partition(".")[0] in body and request.get(path)
         if isinstance(name, str) and (len(name) > longest or (is_anthropic and "@" in name)):
             request.put(path, hashlib.sha256(name.encode()).hexdigest())
     if type(limit := body.get("max_output_tokens")) is int and 0 < limit < _LEAST_OUTPUT_TOKENS:
