@@ -13,11 +13,9 @@ from typing import Any
 import httpx
 
 from gateway import demo
-from gateway.cli.finding import Finding
-from gateway.cli.serve import listen
-from gateway.cli.upstream_checks import check_upstreams
+from gateway.cli.serve import abridged, listen, settings_of
+from gateway.cli.upstream_checks import Finding, check_upstreams
 from gateway.config.agents import check_tools
-from gateway.config.load import load_settings
 from gateway.config.redaction import Redactor
 from gateway.config.settings import Settings
 from gateway.doors.auth import Gate
@@ -36,11 +34,9 @@ from gateway.tools.sources import build_sources
 def doctor(options: dict[str, Any]) -> int:
     """`options` are those of `Gateway`. Returns the exit status."""
     logging.getLogger("gateway").addHandler(logging.NullHandler())  # the findings say it all
-    overrides = dict(options)
-    file, tools = overrides.pop("config", None), overrides.pop("tool_settings", {})
+    file = options.get("config")
     try:
-        settings = load_settings(file, overrides | {"tools": tools})
-        settings = with_store(settings, app_of(None, file), inherit=False)
+        settings = with_store(settings_of(options), app_of(None, file), inherit=False)
     except ConfigError as error:
         findings = [Finding("FAULT", "config", str(error))]
     else:
@@ -142,8 +138,7 @@ def _is_vague(tool: Tool) -> bool:
 
 
 def _names(tools: Sequence[Tool]) -> str:
-    more = f" and {len(tools) - 8} more" if tools[8:] else ""
-    return ", ".join(tool.name for tool in tools[:8]) + more or "no tools"
+    return abridged([tool.name for tool in tools], 8) or "no tools"
 
 
 async def _store(settings: Settings) -> list[Finding]:

@@ -9,16 +9,13 @@ from typing import Any
 import uvicorn
 from uvicorn.supervisors import ChangeReload
 
-from gateway.cli.serve import listen, serve
-from gateway.config.load import load_settings
+from gateway.cli.serve import listen, serve, settings_of
 from gateway.errors import ConfigError, StoreError
 
 
 def serve_reloading(options: dict[str, Any]) -> None:
     """This process holds the port, and runs none of the user's code."""
-    overrides = {name: value for name, value in options.items() if name != "config"}
-    overrides["tools"] = overrides.pop("tool_settings", {})
-    settings = load_settings(options.get("config"), overrides)
+    settings = settings_of(options)
     if settings.workers > 1:
         raise ConfigError("--reload serves with one process. Leave out `workers`.")
     tools = settings.tools
@@ -32,14 +29,14 @@ def serve_reloading(options: dict[str, Any]) -> None:
         reload_includes=[file.name for file in files],
         log_level="warning",
     )
-    # What has been listened on cannot change, so it is what each process must judge its key by.
+    # The socket stays bound, so an edited `host` must not decide whether a key is needed.
     fixed = options | {"host": settings.host, "workers": 1}
     ChangeReload(config, partial(_serve_once, fixed), [listen(settings)]).run()
 
 
 def _serve_once(options: dict[str, Any], sockets: list[socket.socket] | None) -> None:
     assert sockets
-    sys.dont_write_bytecode = True  # it is dated in whole seconds, so a quick edit would be missed
+    sys.dont_write_bytecode = True  # a .pyc is dated in whole seconds, and hides a quick edit
     try:
         serve(options, sockets[0])
     except (ConfigError, StoreError) as error:

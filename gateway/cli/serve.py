@@ -16,12 +16,13 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from gateway.app import Gateway
+from gateway.config.load import load_settings
 from gateway.config.redaction import public_url
 from gateway.config.settings import Settings
 from gateway.doors import protocols
 from gateway.errors import ConfigError
 from gateway.store import store_name
-from gateway.tools.sources import off_notes
+from gateway.tools.builtin import off_notes
 
 _WORKER_OPTIONS = "GATEWAY_WORKER_OPTIONS"
 
@@ -46,7 +47,15 @@ def serve(options: dict[str, Any], listener: socket.socket | None = None) -> Non
         Multiprocess(config, sockets=[listener]).run()
 
 
+def settings_of(options: dict[str, Any]) -> Settings:
+    """The settings that `Gateway(**options)` would have, without loading any user's code."""
+    overrides = dict(options)
+    overrides["tools"] = overrides.pop("tool_settings", {})
+    return load_settings(overrides.pop("config", None), overrides)
+
+
 def worker() -> Gateway:
+    """uvicorn calls this in each worker process."""
     options, metrics_folder = json.loads(os.environ[_WORKER_OPTIONS])
     app = _prepared(options)
     app.monitor.shared_folder = Path(metrics_folder)
@@ -110,8 +119,6 @@ def listen(settings: Settings) -> socket.socket:
 def _banner(app: Gateway, port: int) -> str:
     settings, registry = app.settings, app.services.registry
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    names = list(registry.tools)
-    listed = ", ".join(names[:12]) + (f" and {len(names) - 12} more" if names[12:] else "")
     upstreams = [
         f"{public_url(upstream.base_url)} ({', '.join(upstream.models) or settings.model})"
         for upstream in settings.upstreams.values()
@@ -121,10 +128,14 @@ def _banner(app: Gateway, port: int) -> str:
     rows = [
         ("gateway", f"http://{host}:{port} (open it for the playground)"),
         *(("upstream", upstream) for upstream in upstreams),
-        ("tools on", listed or "none"),
+        ("tools on", abridged(list(registry.tools), 12) or "none"),
         *(("tools off", note) for note in off_notes(settings.tools, registry.sources)),
         *(("problem", f"{s.name}: {s.problem}") for s in registry.sources if s.problem),
         ("store", store_name(settings)),
         ("access", "this machine only, no key" if app.gate.is_open else "a key is required"),
     ]
     return app.services.redact("\n".join(f"{label:<10} {text}" for label, text in rows))
+
+
+def abridged(names: list[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

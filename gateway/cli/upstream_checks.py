@@ -3,10 +3,10 @@
 import asyncio
 import difflib
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from gateway.cli.finding import Finding
 from gateway.config.load import LOCAL_OLLAMA
 from gateway.config.redaction import Redactor
 from gateway.config.settings import Settings
@@ -25,7 +25,15 @@ _LEAST_CONTEXT = 8192
 _TOOL = {"name": "get_time", "description": "Tells the time.", "parameters": NO_PARAMETERS}
 
 
-class _Nobody:
+class Finding(NamedTuple):
+    """One line of the report."""
+
+    verdict: Literal["ok", "note", "FAULT"]
+    part: str
+    text: str
+
+
+class _NoAudience:
     def accept(self, dropped: Sequence[str]) -> None: ...
 
     def publish(self, size: int = 0) -> bool:
@@ -47,25 +55,22 @@ async def check_upstreams(settings: Settings) -> list[Finding]:
     if settings.demo:
         return [Finding("note", "upstream", "the demo's scripted model, not a real one")]
     router = Router(settings, Redactor(settings), None)
-    caller = Model(router, settings.limits, None, _Nobody(), CallWatcher())
+    asker = Model(router, settings.limits, None, _NoAudience(), CallWatcher())
     names = (settings.model, *settings.named_models)
     targets = [target for name in names for target in router.targets(name)]
+    checks = (
+        _upstream(c, sorted({t.model for t in targets if t.connection is c}), asker, settings)
+        for c in router.connections.values()
+    )
     try:
-        reports = await asyncio.gather(
-            *(
-                _upstream(
-                    c, sorted({t.model for t in targets if t.connection is c}), caller, settings
-                )
-                for c in router.connections.values()
-            )
-        )
+        reports = await asyncio.gather(*checks)
     finally:
         await router.close()
     return [finding for report in reports for finding in report]
 
 
 async def _upstream(
-    connection: Connection, models: list[str], caller: Model, settings: Settings
+    connection: Connection, models: list[str], asker: Model, settings: Settings
 ) -> list[Finding]:
     own, listed = connection.settings, []
     try:
@@ -87,13 +92,13 @@ async def _upstream(
         return findings
     for model in models:
         target = Target(connection, model)
-        findings.append(finding := await _model(target, listed, caller))
+        findings.append(finding := await _model(target, listed, asker))
         if finding.verdict != "FAULT":
             findings += await _context(target)
     return findings
 
 
-async def _model(target: Target, listed: list[str], caller: Model) -> Finding:
+async def _model(target: Target, listed: list[str], asker: Model) -> Finding:
     """Some servers answer to names that they do not list, and list models that take no tools."""
     subject = f"{target.model!r} on {target.connection.name!r}"
     nearest = (
@@ -113,7 +118,7 @@ async def _model(target: Target, listed: list[str], caller: Model) -> Finding:
     reply = Assembler(lambda *event: None, lambda call: None, CallIds(), (), 256)
     try:
         async with asyncio.timeout(_PATIENCE):
-            await caller.ask(target, request, reply)
+            await asker.ask(target, request, reply)
     except (GatewayError, TimeoutError) as error:
         cause = str(error) or f"No answer in {_PATIENCE} s."
         return Finding("FAULT", "model", f"{subject}: {cause}{hint}")
@@ -125,11 +130,9 @@ async def _model(target: Target, listed: list[str], caller: Model) -> Finding:
 
 
 async def _context(target: Target) -> list[Finding]:
-    """Ollama drops the messages that do not fit, and says nothing. It is asked once it has loaded
-    the model, and a hosted API is not asked.
-    """
+    """Ollama silently drops what does not fit. It tells the context of a model that is loaded."""
     if target.connection.settings.base_url.startswith("https:") and ":" not in target.model:
-        return []
+        return []  # a hosted API
     try:
         body = await target.connection.fetch("/../api/ps", None, None, limit=2**20, timeout=5)
         running = msgspec.json.decode(body, type=_Running).models

@@ -4,24 +4,24 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from gateway.callers import Positive
-from gateway.config.tool_settings import Table
+from gateway.config.table import Table, about
 from gateway.errors import ConfigError
 
 
 class AgentSettings(Table, frozen=True):
     """One agent. Its name is what a client asks for as the model."""
 
-    model: Annotated[
-        str | None, Meta(description="A model, an alias or another agent. Default: `model`.")
-    ] = None
-    system: Annotated[str | None, Meta(description="Follows the top-level `system`.")] = None
+    model: Annotated[str | None, about("A model, an alias or another agent. Default: `model`.")] = (
+        None
+    )
+    system: Annotated[str | None, about("Follows the top-level `system`.")] = None
     tools: Annotated[
-        list[str] | None, Meta(description="Glob patterns, within the caller's. Default: all.")
+        list[str] | None, about("Glob patterns, within the caller's. Default: all.")
     ] = None
-    max_rounds: Annotated[Positive | None, Meta(description="Replaces `max_rounds`.")] = None
+    max_rounds: Annotated[Positive | None, about("Replaces `max_rounds`.")] = None
 
 
 class Agent(Struct, frozen=True):
@@ -36,7 +36,7 @@ class Agent(Struct, frozen=True):
 def resolved(
     agents: Mapping[str, AgentSettings], aliases: Mapping[str, str], default_model: str
 ) -> dict[str, Agent]:
-    """By each name that leads to one. Raises `ValueError` for names that go round in a loop."""
+    """Each agent, under its name and its aliases. Raises `ValueError` for a loop of names."""
     if both := agents.keys() & aliases.keys():
         raise ValueError(f"{min(both)!r} is in both `agents` and `aliases`")
 

@@ -12,19 +12,26 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from gateway.config import tool_settings
 from gateway.config.settings import DIALECTS, Settings
 from gateway.errors import ConfigError
 from gateway.messages import Json
 
 LOCAL_OLLAMA = "http://localhost:11434/v1"
-ENVIRONMENT = {
+ENVIRONMENT: dict[str, tuple[str, ...]] = {
     "LLM_MODEL": ("model",),
     "GATEWAY_API_KEY": ("keys", "default", "key"),
     "GATEWAY_HOST": ("host",),
     "GATEWAY_PORT": ("port",),
     "GATEWAY_STORE": ("store",),
-    **tool_settings.ENVIRONMENT,
+    "WEATHER_GEOCODING_URL": ("tools", "weather", "geocoding_url"),
+    "WEATHER_FORECAST_URL": ("tools", "weather", "forecast_url"),
+    "OPEN_METEO_API_KEY": ("tools", "weather", "api_key"),
+    "SEARCH_BACKEND": ("tools", "search", "backend"),
+    "TAVILY_API_KEY": ("tools", "search", "tavily", "api_key"),
+    "TAVILY_URL": ("tools", "search", "tavily", "base_url"),
+    "BRAVE_API_KEY": ("tools", "search", "brave", "api_key"),
+    "BRAVE_URL": ("tools", "search", "brave", "base_url"),
+    "SEARXNG_URL": ("tools", "search", "searxng", "base_url"),
 }
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gateway.tools.ranking import Ranking
 
 _AT_FIRST, _EACH_SEARCH = 20, 5
-_MOST_FOUND = 100  # with the first, still under the 128 that providers take
+_MOST_FOUND = 100  # with the first offer, still under the 128 that providers take
 _SUMMARY_CHARS = 200
 
 
@@ -67,8 +67,8 @@ class SearchedToolset(Toolset):
         return "\n".join(lines) or "No tool matches. Try other words, or English ones."
 
     async def offered(self, messages: Sequence[Message], prompt: Prompt) -> Toolset:
-        from_question = (m for m in messages if m.role in ("user", "assistant"))
-        question = " ".join(m.text for m in takewhile(lambda m: m.role == "user", from_question))
+        said = (m for m in messages if m.role in ("user", "assistant"))
+        question = " ".join(m.text for m in takewhile(lambda m: m.role == "user", said))
         best = await self._index.best(question, self._at_first, self._searched)
         found = [*dict.fromkeys(self._found(messages))][-_MOST_FOUND:]
         choice = prompt.options.get("tool_choice")
@@ -81,7 +81,8 @@ class SearchedToolset(Toolset):
         searches: Container[str] = ()
         for message in messages:
             if calls := message.calls:
-                searches = [c["id"] for c in calls if c["function"]["name"] == self.finder]
+                functions = (call for call in calls if call.get("function"))
+                searches = [c["id"] for c in functions if c["function"]["name"] == self.finder]
             elif searches and message.chat.get("tool_call_id") in searches:
                 names = (line.partition(":")[0] for line in message.text.splitlines())
                 yield from filter(self.__contains__, names)

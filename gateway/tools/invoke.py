@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
 
 def outcome_of(result: object) -> Outcome:
-    """Of a success, whatever it returned."""
+    """For a call that succeeded, whatever it returned."""
     if not isinstance(result, ToolOutput):
         return Outcome(as_text(result))
     data = None if result.data is None else as_json(result.data).encode()

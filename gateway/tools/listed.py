@@ -1,4 +1,4 @@
-"""A source whose tools are known only once something else has listed them."""
+"""What MCP and OpenAPI sources share: their tools are known only once a listing is read."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -10,8 +10,8 @@ from gateway.tools.names import Names
 
 
 class ListedSource(ABC):
-    """At start-up it takes names only `after` the source before it in the configuration, so that
-    which of the two keeps a name that both use does not depend on which answers first.
+    """`after` is the source before this one in the configuration. At start-up that one names its
+    tools first, so a clash of names ends the same way whichever server answers sooner.
     """
 
     def __init__(

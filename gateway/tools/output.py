@@ -10,7 +10,7 @@ import msgspec
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-_AGAIN = '"…"'
+_CYCLE = '"…"'
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,32 +54,32 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else as_json(value)
 
 
-def _json(value: object, cyclic: set[int]) -> str:
+def _json(value: object, inside: set[int]) -> str:
     """What cannot be written whole is taken apart, so that one odd part does not lose the rest."""
-    if id(value) in cyclic:
-        return _AGAIN
+    if id(value) in inside:
+        return _CYCLE
     with suppress(Exception):
         return to_json(value, fallback=_unknown, inf_nan_mode="strings").decode()
-    cyclic.add(id(value))
+    inside.add(id(value))
     text = f'"<{type(value).__name__}>"'
     with suppress(Exception):
-        text = _in_parts(value, cyclic) or text
-    if _AGAIN not in text:
-        cyclic.remove(id(value))
+        text = _in_parts(value, inside) or text
+    if _CYCLE not in text:  # a value in a cycle is written once, or the text could grow without end
+        inside.remove(id(value))
     return text
 
 
-def _in_parts(value: Any, cyclic: set[int]) -> str | None:
+def _in_parts(value: Any, inside: set[int]) -> str | None:
     if isinstance(value, str | bytes | bytearray):
         return to_json(as_text(value).encode(errors="replace")).decode()
     if isinstance(value, list | tuple | set | frozenset):
-        return f"[{','.join(_json(item, cyclic) for item in value)}]"
+        return f"[{','.join(_json(item, inside) for item in value)}]"
     if isinstance(value, BaseModel):
         value = value.model_dump()
     elif is_dataclass(value):
         value = {part.name: getattr(value, part.name) for part in fields(value)}
     if isinstance(value, Mapping):
-        pairs = (f"{_json(_key(k), cyclic)}:{_json(v, cyclic)}" for k, v in value.items())
+        pairs = (f"{_json(_key(k), inside)}:{_json(v, inside)}" for k, v in value.items())
         return f"{{{','.join(pairs)}}}"
     return None
 

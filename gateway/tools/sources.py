@@ -9,15 +9,13 @@ from msgspec.structs import replace
 from gateway.config.mcp_json import read_servers
 from gateway.config.tool_settings import McpSettings, ToolSettings
 from gateway.errors import ConfigError
+from gateway.tools import builtin
 from gateway.tools.base import Tool, ToolSource
 from gateway.tools.function import as_tool
 from gateway.tools.http import http_tool
 from gateway.tools.listed import ListedSource
 from gateway.tools.modules import load_tools
 from gateway.tools.names import Names
-from gateway.tools.search import HOW_TO_CHOOSE, chosen_backend, search_tool
-from gateway.tools.shell import shell_tool
-from gateway.tools.weather import weather_tool
 from gateway.tools.web import Web
 
 
@@ -52,13 +50,12 @@ def build_sources(
     named = settings.builtin is not None or any(
         (given, settings.modules, settings.http, settings.openapi, servers, settings.mcp_json)
     )
-    defaults = ["get_current_weather", *(["search_web"] if chosen_backend(settings.search) else [])]
-    builtin = dict.fromkeys((settings.builtin or []) if named else defaults)
+    wanted = (settings.builtin or []) if named else builtin.defaults(settings)
     web = Web()
     http = [http_tool(*entry, web, settings.max_result_chars) for entry in settings.http.items()]
     fixed = [
         *_python_sources(given, settings.modules),
-        FixedSource("tools.builtin", [_builtin(name, settings, web) for name in builtin], web),
+        FixedSource("tools.builtin", builtin.tools_named(wanted, settings, web), web),
         FixedSource("tools.http", http, web),
     ]
     sources: list[ToolSource] = [source for source in fixed if source.tools]
@@ -78,41 +75,14 @@ def build_sources(
     return sources, named
 
 
-def off_notes(settings: ToolSettings, sources: Sequence[ToolSource]) -> list[str]:
-    """For the banner: each built-in that is off, and how to turn it on."""
-    on = {tool.name for source in sources for tool in source.tools}
-    listing = "add it to tools.builtin"
-    if chosen_backend(settings.search):
-        search = listing
-    elif settings.builtin is None and [source.name for source in sources] == ["tools.builtin"]:
-        search = HOW_TO_CHOOSE
-    else:
-        search = f"{HOW_TO_CHOOSE}, and {listing}"
-    ways = {"get_current_weather": listing, "search_web": search, "run_shell_command": listing}
-    return [f"{name}: {way}" for name, way in ways.items() if name not in on]
-
-
 def _python_sources(
     given: Sequence[Tool | Callable[..., Any]], modules: Sequence[str]
 ) -> list[FixedSource]:
     """A tool that one module imports from another counts once."""
     found = {"Gateway(tools=...)": [as_tool(item) for item in given]}
     found |= {entry: load_tools(entry) for entry in dict.fromkeys(modules)}
-    homes: dict[Tool, str] = {}
+    sources, seen = [], set[Tool]()
     for name, tools in found.items():
-        homes = dict.fromkeys(tools, name) | homes
-    return [FixedSource(n, [t for t in dict.fromkeys(found[n]) if homes[t] == n]) for n in found]
-
-
-def _builtin(name: str, settings: ToolSettings, web: Web) -> Tool:
-    match name:
-        case "get_current_weather":
-            return weather_tool(settings.weather, web)
-        case "search_web":
-            return search_tool(settings.search, web)
-        case "run_shell_command":
-            return shell_tool(settings.shell)
-    raise ConfigError(
-        f"tools.builtin: there is no {name!r}. "
-        "Choose from get_current_weather, search_web and run_shell_command."
-    )
+        sources.append(FixedSource(name, [t for t in dict.fromkeys(tools) if t not in seen]))
+        seen.update(tools)
+    return sources

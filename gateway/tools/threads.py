@@ -22,7 +22,7 @@ class Threads:
         self._linger = linger
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]]
         self._calls = queue.SimpleQueue()
-        self._idle: list[None] = []
+        self._idle: list[None] = []  # a counter: a list's append and pop need no lock
 
     async def run(self, call: Callable[[], T]) -> T:
         outcome, context = asyncio.get_running_loop().create_future(), contextvars.copy_context()

@@ -13,6 +13,8 @@ from gateway.tools.function import FunctionTool
 
 
 class Registered:
+    """A tool with its compiled schema, and its declaration in each dialect, made once."""
+
     def __init__(self, tool: Tool, source: str) -> None:
         self.tool = tool
         self.source = source
@@ -37,7 +39,7 @@ class Toolset(dict[str, Registered]):
     """The name of the tool that searches the others, where they are too many to offer."""
 
     is_withheld = False
-    """Empty only because this one request wants no calls."""
+    """It is empty only because the request has `tool_choice: none`."""
 
     def __init__(self, tools: Iterable[Registered] = ()) -> None:
         super().__init__((registered.tool.name, registered) for registered in tools)
@@ -48,6 +50,7 @@ class Toolset(dict[str, Registered]):
         return self
 
     def declarations(self, dialect: Dialect) -> msgspec.Raw | None:
+        """Comma-joined JSON, to be put in a list of tools as one item."""
         if self and dialect.name not in self._declarations:
             joined = b",".join(tool.declaration(dialect) for tool in self.values())
             self._declarations[dialect.name] = msgspec.Raw(joined)

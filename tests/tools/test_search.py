@@ -85,6 +85,18 @@ async def test_a_drop_in_client_keeps_what_was_found_and_its_own_tools(model, st
     assert offered(model.requests[-1]) == ["find_tools_2", "payroll_export", "find_tools"]
 
 
+async def test_a_history_may_hold_calls_that_are_not_of_functions(model, start):
+    client = (await start(*TOOLS)).openai()
+    call = {"id": "c1", "type": "custom", "custom": {"name": "patch", "input": "+1"}}
+    messages = [
+        {"role": "user", "content": "my shipments are late"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "Patched."},
+    ]
+    await client.chat.completions.create(model="mock", messages=messages)
+    assert offered(model.requests[-1]) == ["find_tools", "getShipmentStatus"]
+
+
 async def test_rights_decide_what_is_found_and_what_runs(model, start):
     keys = {"app": {"key": "k", "tools": ["re*"]}}
     gateway = await start(*TOOLS, keys=keys, key="k")

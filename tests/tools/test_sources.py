@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from gateway.config.mcp_json import read_servers
 from gateway.config.tool_settings import McpSettings, ToolSettings
 from gateway.errors import ConfigError
+from gateway.tools.builtin import off_notes
 from gateway.tools.names import Names, is_legal
-from gateway.tools.sources import off_notes
 from tests.tools.driver import build
 
 TAVILY = {"tavily": {"api_key": "k"}}

@@ -1,1 +1,1 @@
-"""Tools on MCP servers. Only `desktop` can be imported without loading the SDK."""
+"""Tools on MCP servers."""

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _PATIENCE = 120.0  # `npx` and `uvx` may first have to download the server
-_POLL_INTERVAL = 30.0  # finds a server that went away, or changed its tools, without a word
+_POLL_INTERVAL = 30.0  # for a server that goes away or changes its tools unannounced
 _MAX_PAGES = 1000
 _LOST = (ConnectionClosedError, RequestTimeoutError, SessionNotFoundError)
 
@@ -93,8 +93,8 @@ class Connection:
                 pause = min(pause * 2, _LONGEST_PAUSE)
 
     def _fail(self, error: Exception) -> None:
-        if self.problem is not None:  # a call that waits while a connection is lost gets the next
-            self._settle()
+        if self.problem is not None:  # else it was up, and waiting calls may have the next attempt
+            self._end_attempt()
         check = "`command`, `args` and `env`" if self._settings.command else "`url` and `headers`"
         problem = f"{_cause(error)}; check its {check}"
         if problem != self.problem:
@@ -106,13 +106,13 @@ class Connection:
         try:
             await self._serve(self._settings)
         except Exception as error:
-            is_turned_away = self.problem and isinstance(_first(error), MCPError)
+            is_turned_away = self.problem and isinstance(_root_error(error), MCPError)
             if not (is_turned_away and self._settings.url and self._settings.transport == "http"):
                 raise
             try:
                 await self._serve(replace(self._settings, transport="sse"))
             except Exception:
-                if self.problem:  # nor that, so the first answer is the one to tell
+                if self.problem:  # it never connected, so report the first refusal
                     raise error from error.__cause__
                 raise
 
@@ -136,13 +136,13 @@ class Connection:
                         self._listed(Listing(await _list_tools(client), client.instructions or ""))
                         silence.deadline = anyio.current_time() + _POLL_INTERVAL + patience
                         self._client, self.problem = client, None
-                        self._settle()
+                        self._end_attempt()
                         with anyio.move_on_after(_POLL_INTERVAL):
                             await self._stale.wait()
                 finally:
                     self._client = None
 
-    def _settle(self) -> None:
+    def _end_attempt(self) -> None:
         self._wanted.clear()
         self._attempted.set()
 
@@ -152,7 +152,7 @@ class Connection:
             self.check()
 
     async def _listen(self, client: Client) -> None:
-        """Since then, only to a subscriber. Where it refuses one, polling remains."""
+        """Newer servers announce changes only to a subscriber. If that fails, polling remains."""
         offer = client.server_capabilities.tools
         with suppress(ListenNotSupportedError, MCPError):
             while offer and offer.list_changed:
@@ -184,14 +184,14 @@ async def _list_tools(client: Client) -> list[types.Tool]:
     return [tools[name] for name in sorted(tools)]
 
 
-def _first(error: BaseException) -> BaseException:
+def _root_error(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error.__cause__ if isinstance(error.__cause__, Refused) else error
 
 
 def _cause(error: BaseException) -> str:
-    error = _first(error)
+    error = _root_error(error)
     if isinstance(error, httpx2.HTTPError) and not isinstance(error, Refused):
         return type(error).__name__  # its text may quote the URL or a header
     return str(error) or type(error).__name__

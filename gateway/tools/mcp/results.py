@@ -54,7 +54,7 @@ def _image(encoded: str, media_type: str | None) -> Image | None:
 
 
 def _without_binary(value: Any, blocks: list[types.ContentBlock]) -> Any:
-    """Less the base64 that it repeats from the blocks."""
+    """Some servers repeat a block's base64 in their text or data, where it only costs tokens."""
     holders = (getattr(block, "resource", block) for block in blocks)
     encoded = (getattr(holder, "data", "") or getattr(holder, "blob", "") for holder in holders)
     repeated = {text for text in encoded if len(text) > _BINARY_CHARS}
@@ -67,7 +67,7 @@ def _without_binary(value: Any, blocks: list[types.ContentBlock]) -> Any:
     return with_strings(value, shorten) if repeated else value
 
 
-def _is_told(data: object, texts: list[str]) -> bool:
+def _is_told(data: Any, texts: list[str]) -> bool:
     """The protocol has the text repeat the data, but many servers write only a summary there."""
     told: set[str] = set()
     for text in texts:
@@ -75,11 +75,12 @@ def _is_told(data: object, texts: list[str]) -> bool:
             told.update(_words(msgspec.json.decode(text)))
         except (msgspec.DecodeError, RecursionError):
             told.update(_words(text))
-    is_wrapper = isinstance(data, dict) and len(data) == 1  # as SDKs put round a bare value
-    wrapped = next(iter(data.values())) if isinstance(data, dict) else None
-    return told.issuperset(_words(data)) or bool(
-        is_wrapper and texts and told == {*_words(wrapped)}
-    )
+    if told.issuperset(_words(data)):
+        return True
+    is_wrapper = (
+        isinstance(data, dict) and len(data) == 1
+    )  # SDKs send a bare value as {"result": …}
+    return is_wrapper and bool(texts) and told == set(_words([*data.values()]))
 
 
 def _words(value: object) -> Iterator[str]:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _METHODS = ("get", "put", "post", "delete", "patch", "head", "options")
 _STYLES = ("form", "simple", "spaceDelimited", "pipeDelimited", "deepObject")
-_NOT_THE_MODELS = re.compile(
+_RESERVED_HEADER = re.compile(
     "host|accept|authorization|cookie|connection|upgrade|te|forwarded|idempotency-key"
     "|content-(type|length)|transfer-encoding|(proxy|x-gateway|x-forwarded|x-original|x-rewrite)-.*"
     "|x-(http-)?method(-override)?"
@@ -59,7 +59,7 @@ class _Details(Struct):
 
 @dataclass
 class Operation:
-    """`read` fills in the fields after `details`."""
+    """`shared` are its path's parameters. `read` fills in the fields after `details`."""
 
     id: str
     method: str
@@ -167,12 +167,14 @@ def operations(document: Json) -> Iterator[Operation]:
 
 
 def _is_supplied(place: str, name: str, fixed: Container[tuple[str, str]]) -> bool:
+    """Whether the gateway sets this parameter, so that the model may not."""
     if place == "header":
-        return (place, name.lower()) in fixed or bool(_NOT_THE_MODELS.fullmatch(name.lower()))
+        return (place, name.lower()) in fixed or bool(_RESERVED_HEADER.fullmatch(name.lower()))
     return ("header", "cookie") in fixed if place == "cookie" else (place, name) in fixed
 
 
 def _awkwardness(media_type: str) -> int:
+    """0 for JSON, 1 for a form, 2 for text, and 3 for what a model cannot write."""
     ways = ("json" in media_type or "*/*" in media_type, FORM in media_type, "text/" in media_type)
     return (*ways, True).index(True)
 

@@ -141,6 +141,7 @@ class OpenApiSource(ListedSource):
         )
 
     def _is_elsewhere(self, own: str, path: str) -> bool:
+        """Whether `path` fits the template of another operation than `own`."""
         path = path.removeprefix(unquote(self._base.path).rstrip("/")).rstrip("/")
         return any(
             re.fullmatch("[^/]+".join(map(re.escape, BLANK.split(other.rstrip("/"))[::2])), path)

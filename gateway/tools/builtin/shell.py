@@ -1,4 +1,4 @@
-"""`run_shell_command`."""
+"""`run_shell_command`, with limits on its time, memory and output."""
 
 import asyncio
 import codecs
@@ -14,8 +14,8 @@ import anyio
 from gateway.config.tool_settings import ShellSettings
 from gateway.errors import ConfigError
 from gateway.tools.base import Tool, ToolContext, ToolError
+from gateway.tools.builtin.sandbox import sandbox_command
 from gateway.tools.function import tool
-from gateway.tools.sandbox import sandbox_command
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _MAX_FILE_BLOCKS = 2**30 // 512
