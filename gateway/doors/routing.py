@@ -9,17 +9,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.doors import openapi
 from gateway.doors.auth import Gate
-from gateway.doors.counting import CountingDoors
 from gateway.doors.delivery import json_response
 from gateway.doors.endpoint import Endpoint, Operation, Visit, operations
-from gateway.doors.front_ends import FrontEndDoors
-from gateway.doors.http import HttpDoors
-from gateway.doors.playground import serve_file
-from gateway.doors.records import RecordDoors
+from gateway.doors.routes.front_ends import FrontEndRoutes
+from gateway.doors.routes.models import ModelRoutes
+from gateway.doors.routes.playground import PlaygroundRoutes
+from gateway.doors.routes.records import RecordRoutes
+from gateway.doors.routes.runs import RunRoutes
+from gateway.doors.routes.service import ServiceRoutes
 from gateway.doors.sockets.base import SocketDoor, Sockets
 from gateway.doors.sockets.native import NativeSocket
 from gateway.doors.sockets.responses import ResponsesSocket
-from gateway.doors.stored_responses import StoredResponseDoors
 from gateway.doors.uploads import Uploads
 from gateway.errors import GatewayError
 from gateway.messages import Json
@@ -28,7 +28,7 @@ from gateway.runs.manager import Runs
 from gateway.runs.services import Services
 
 _HINT = "The base URL ends in /v1 for OpenAI's SDKs, and has no /v1 for any other client."
-_GROUPS = (HttpDoors, CountingDoors, FrontEndDoors, RecordDoors, StoredResponseDoors)
+_GROUPS = (RunRoutes, ModelRoutes, ServiceRoutes, FrontEndRoutes, RecordRoutes, PlaygroundRoutes)
 """The classes whose methods are routes. The first route that matches is taken."""
 
 
@@ -78,9 +78,6 @@ class Doors:
             if name == b"origin" and self._gate.allows_origin(value.decode("latin-1")):
                 app = self._cors
         await app(scope, receive, send)
-
-    _page = Operation("GET /", public=True)(lambda _, visit: serve_file(visit))
-    _file = Operation("GET /playground/{name}", public=True)(lambda _, visit: serve_file(visit))
 
     @Operation("GET /openapi.json", public=True)
     async def _describe(self, visit: Visit) -> Response:

@@ -9,11 +9,15 @@ from msgspec.structs import replace
 
 from gateway.callers import Caller
 from gateway.commands import Resolution, RunRequest, Sender
+from gateway.engine.progress import Progress
+from gateway.engine.round import next_request
+from gateway.engine.spending import estimated_input
 from gateway.errors import BadRequest, GatewayError, NotFound, StoreError
 from gateway.events import Done, ToolRequest
 from gateway.messages import Json
 from gateway.runs.follower import Follower, Poller
 from gateway.runs.node import TICK, Node
+from gateway.runs.seams import configure
 from gateway.runs.services import Services
 from gateway.runs.starter import Starter
 from gateway.runs.steering import steer
@@ -24,6 +28,7 @@ from gateway.store.event_log import all_events
 from gateway.store.plan import Plan
 from gateway.store.run_record import Record
 from gateway.tools.base import ToolError
+from gateway.upstream.counting import upstream_count
 
 
 class RunState(msgspec.Struct, frozen=True):
@@ -57,6 +62,16 @@ class Runs:
         run.journal.publish()
         self.node.begin(run)
         return subscription
+
+    async def count_tokens(self, request: RunRequest, sender: Sender) -> int:
+        """How many the first model call of such a run would be sent."""
+        services = self._services
+        plan, tools = await self.plan(request, sender)
+        first = await next_request(configure(services, plan, tools), Progress(round=1))
+        if services.hooks.before_model:  # nothing goes to an upstream that these have not seen
+            return estimated_input(first)
+        counted = await upstream_count(services.router, first, sender.upstream_key)
+        return counted or estimated_input(first)
 
     def complete(self, caller: Caller, id: str, body: Json) -> None:
         """Adds to a stored response the body that its client got."""

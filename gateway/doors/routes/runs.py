@@ -1,4 +1,4 @@
-"""The HTTP routes."""
+"""The routes that start a run, in any dialect, and those that follow or command one."""
 
 from functools import partial
 
@@ -12,20 +12,13 @@ from gateway.dialects import anthropic, chat, native, responses
 from gateway.dialects.base import Door, Writer
 from gateway.dialects.chat.door import ChatRequest
 from gateway.dialects.drop_in import GatewayFields
-from gateway.doors.auth import Gate, TokenRequest
-from gateway.doors.delivery import RunResult, RunStream, json_response, while_connected
+from gateway.doors.delivery import RunResult, RunStream, json_response
 from gateway.doors.endpoint import JSON, SSE, Operation, Visit, sender_of
-from gateway.errors import BadRequest, NotFound
+from gateway.doors.routes.base import Routes
+from gateway.errors import BadRequest
 from gateway.events import PublicEvent
-from gateway.messages import Json
-from gateway.runs.manager import Runs, RunState
-from gateway.runs.rights import check_model, check_price
-from gateway.runs.services import Services
-from gateway.store import quotas
-from gateway.store.plan import new_run_id
+from gateway.runs.manager import RunState
 from gateway.streaming.jsontext import checked
-from gateway.upstream import relay
-from gateway.upstream.cost import cost_of
 
 _EVENTS = {SSE: PublicEvent}
 _RUN = (
@@ -50,13 +43,7 @@ def _drop_in(door: Door, route: str, summary: str, *takes: object) -> Operation:
     return _starts_run(door, Operation(route, summary, [*takes, GatewayFields], gives))
 
 
-class HttpDoors:
-    def __init__(self, services: Services, runs: Runs, gate: Gate) -> None:
-        self._services = services
-        self._settings = services.settings
-        self._runs = runs
-        self._gate = gate
-
+class RunRoutes(Routes):
     _ask = _starts_run(
         native.CHAT_DOOR,
         Operation("POST /chat", "Ask, and get the whole reply", _RUN, {JSON: Reply}),
@@ -118,66 +105,3 @@ class HttpDoors:
     @Operation("GET /v1/runs/{id}", "A run's state", gives={JSON: RunState})
     async def _run(self, visit: Visit) -> Response:
         return json_response(await self._runs.describe(visit.caller, visit.id))
-
-    async def _listed_models(self, visit: Visit) -> list[Json]:
-        key = self._gate.upstream_key(visit.headers)
-        models = await relay.merged_models(self._services.router, self._settings, key)
-        return [model for model in models if visit.caller.may_use_model(model["id"])]
-
-    @Operation("GET /v1/models", "The models of all upstreams", error=chat.DOOR.error)
-    async def _models(self, visit: Visit) -> Response:
-        return json_response({"object": "list", "data": await self._listed_models(visit)})
-
-    @Operation("GET /v1/models/{id:path}", "One model", error=chat.DOOR.error)
-    async def _model(self, visit: Visit) -> Response:
-        for model in await self._listed_models(visit):
-            if model["id"] == visit.id:
-                return json_response(model)
-        raise NotFound("model", visit.id)
-
-    @Operation(
-        "POST /v1/embeddings", "OpenAI embeddings", [relay.EmbeddingsRequest], error=chat.DOOR.error
-    )
-    async def _embeddings(self, visit: Visit) -> Response:
-        services, caller, body = self._services, visit.caller, await visit.json()
-        check_model(caller, model := checked(body, relay.EmbeddingsRequest).model)
-        key, id, router = self._gate.upstream_key(visit.headers), new_run_id(), services.router
-        tokens, rates = 0, None
-        if limited := quotas.is_limited(caller):
-            await check_price(caller, model, router)
-            rates = await router.rates(router.first_choice(model))
-            await quotas.admit(services.store, caller, id, services.node)
-        try:
-            asking = relay.embeddings(router, self._settings, body, key)
-            answer = (
-                await while_connected(visit.request.scope, visit.request.receive, asking) or b""
-            )
-            if limited:  # one that its client left reports nothing, but is not free
-                tokens = relay.tokens_used(answer) or len(msgspec.json.encode(body)) // 4
-        finally:
-            usage = {"prompt_tokens": tokens, "completion_tokens": 0, "total_tokens": tokens}
-            services.writer.post(quotas.release(caller, id, tokens, cost_of(usage, rates) or 0))
-        return json_response(answer)
-
-    @Operation("GET /v1/tools", "The tools that the caller may use")
-    async def _tools(self, visit: Visit) -> Response:
-        tools = [
-            registered.function
-            | {"read_only": tool.read_only, "approval": bool(tool.approval)}
-            | {"source": registered.source}
-            for registered in self._services.registry.tools.values()
-            if visit.caller.may_use_tool((tool := registered.tool).name)
-        ]
-        return json_response({"object": "list", "data": tools})
-
-    @Operation("POST /v1/tokens", "Mint a token for one end user", [TokenRequest])
-    async def _mint(self, visit: Visit) -> Response:
-        wish = checked(await visit.json(), TokenRequest)
-        return json_response(await self._gate.mint(visit.caller, wish))
-
-    @Operation("GET /healthz", "200 while runs can be started", public=True)
-    async def _health(self, visit: Visit) -> Response:
-        node = self._runs.node
-        is_down = node.store_problem or self._services.writer.is_failing
-        status = "stopping" if node.draining else "store_unavailable" if is_down else "ok"
-        return json_response({"status": status}, 200 if status == "ok" else 503)

@@ -17,14 +17,12 @@ from gateway.dialects.ai_sdk.writer import UiMessageWriter
 from gateway.dialects.base import Writer
 from gateway.dialects.front_end.turn import Turn
 from gateway.dialects.front_end.writer import split_id
-from gateway.doors.auth import Gate
 from gateway.doors.delivery import RunStream
 from gateway.doors.endpoint import SSE, Operation, Visit, sender_of
+from gateway.doors.routes.base import Routes
 from gateway.errors import GatewayError, NotFound
 from gateway.events import ToolResult, ToolStart
 from gateway.messages import Json
-from gateway.runs.manager import Runs
-from gateway.runs.services import Services
 from gateway.runs.subscription import Subscription
 from gateway.store import run_changes
 from gateway.store.event_log import all_events
@@ -33,29 +31,29 @@ from gateway.store.run_record import Record
 _WIND_DOWN = 2.0
 """How long a new message waits for the run before it to end, and give back its quota."""
 _RUNS_LOOKED_UP = 10
+"""How many of a chat's latest runs are searched for results that its client missed."""
 
 
 class _Stream(RunStream):
-    """It may end at a pause, with neither of these."""
+    """Calls `on_done` once the client has the run's end, or `on_abort` if the client left.
+
+    A stream that ends at a pause for the user's answer calls neither.
+    """
 
     on_done: Callable[[], Awaitable[object]] | None = None
     on_abort: Callable[[], Awaitable[object]] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await super().__call__(scope, receive, send)
-        is_done = self._subscription.ended
-        if then := self.on_done if is_done else None if self._writer.finished else self.on_abort:
-            with suppress(GatewayError):
-                await then()
+        with suppress(GatewayError):
+            if self._subscription.ended:
+                if self.on_done:
+                    await self.on_done()
+            elif self.on_abort and not self._writer.finished:
+                await self.on_abort()
 
 
-class FrontEndDoors:
-    def __init__(self, services: Services, runs: Runs, gate: Gate) -> None:
-        self._settings = services.settings
-        self._store = services.store
-        self._runs = runs
-        self._gate = gate
-
+class FrontEndRoutes(Routes):
     @Operation("POST /v1/ag-ui", "AG-UI", [dict], {SSE: dict})
     async def _ag_ui(self, visit: Visit) -> ASGIApp:
         stream, run = await self._post(visit, "ag-ui", ag_ui.parse)
@@ -95,11 +93,8 @@ class FrontEndDoors:
     async def _post(
         self, visit: Visit, door: str, parse: Callable[[Json], Turn]
     ) -> tuple[_Stream, str]:
-        body, headers, caller = (
-            await visit.json("arguments", "editedArgs"),
-            visit.headers,
-            visit.caller,
-        )
+        body = await visit.json("arguments", "editedArgs")
+        headers, caller = visit.headers, visit.caller
         key = headers.get("idempotency-key")
         sender = sender_of(self._gate, caller, door, headers, key, body, visit.size)
         turn = parse(body)
@@ -110,7 +105,7 @@ class FrontEndDoors:
         if record and calls:
             subscription = await self._continue(caller, record, turn, answers, calls[-1])
             return self._rejoined(caller, alias, subscription, turn.writer), record.run
-        # A trusted client's results are also plain history. A verdict never is.
+        # Results that no run awaits are plain history, from a trusted client. Verdicts never are.
         if any(answer.content is None or not caller.trusted for answer in turn.answers):
             message = "No run of this chat has asked for that answer. Send a new message."
             raise GatewayError(404, "call_not_found", message)
@@ -203,7 +198,7 @@ def _waited_for(turn: Turn, record: Record | None) -> list[str]:
 
 
 def _last_request_beside(call: str, record: Record) -> int:
-    """The requests of one round are numbered in a row, and reach a client together."""
+    """The `seq` of the last request of that call's round. A round's are numbered in a row."""
     numbers = {id: pending.event.seq for id, pending in record.requests().items()}
     seq, taken = numbers[call], set(numbers.values())
     while seq + 1 in taken:

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from starlette.responses import Response
 
-from gateway.doors.endpoint import Visit
+from gateway.doors.endpoint import Operation, Visit
+from gateway.doors.routes.base import Routes
 from gateway.errors import GatewayError
 
-_FOLDER = Path(__file__).parent.parent / "playground"
+_FOLDER = Path(__file__).parents[2] / "playground"
 _TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -25,8 +26,17 @@ _HEADERS = {
 }
 
 
-async def serve_file(visit: Visit) -> Response:
-    name = visit.request.path_params.get("name", "index.html")
+class PlaygroundRoutes(Routes):
+    @Operation("GET /", public=True)
+    async def _page(self, visit: Visit) -> Response:
+        return _file("index.html")
+
+    @Operation("GET /playground/{id}", public=True)
+    async def _part(self, visit: Visit) -> Response:
+        return _file(visit.id)
+
+
+def _file(name: str) -> Response:
     for path in _FOLDER.iterdir():
         if path.name == name and path.suffix in _TYPES:
             return Response(path.read_bytes(), headers=_HEADERS, media_type=_TYPES[path.suffix])
