@@ -16,7 +16,7 @@ from gateway.streaming.assembler import Assembler, CallIds
 from gateway.tools.toolset import Toolset
 from gateway.upstream.connection import Connection
 from gateway.upstream.model import CallWatcher, Model
-from gateway.upstream.relay import models_of
+from gateway.upstream.model_list import models_of
 from gateway.upstream.request import ModelRequest
 from gateway.upstream.router import Router, Target
 

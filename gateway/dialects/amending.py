@@ -11,10 +11,8 @@ from gateway.messages import Json, Prompt
 
 def amended(prompt: Prompt, tools: list[Json], options: Json) -> Prompt:
     """All else stays as it came: a provider's own tools, a thinking budget, cache marks."""
-    changed, translated = (
-        replace(prompt, tools=tools, options=options),
-        UPSTREAMS[prompt.dialect].fields,
-    )
+    changed = replace(prompt, tools=tools, options=options)
+    translated = UPSTREAMS[prompt.dialect].translated
     if prompt.native is None or translated is None:
         return changed
     old, new = ({tool["function"]["name"]: tool for tool in t} for t in (prompt.tools, tools))

@@ -18,15 +18,14 @@ from gateway.streaming.assembler import Assembler, Finish
 from gateway.streaming.jsontext import Mender
 from gateway.streaming.sse import ErrorData
 
-PLAIN_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_PLAIN_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _FINISHES: tuple[tuple[Finish, re.Pattern[str]], ...] = (
     # A pause means that the provider's own tools are not done, and only a client can go on.
     ("length", re.compile("length|max_|window|limit|truncat|pause|enforcement")),
     ("content_filter", re.compile("filter|safety|sensitive|recitation|prohibited|block|refusal")),
     ("stop", re.compile("stop|tool|function|eos|end")),
 )
-_CHARGES = ("cost", "cost_details", "is_byok", "cost_in_usd_ticks", "server_tool_use")
-_NO_KEEP_ALIVE = re.compile(rb"[{}]|error|fail|exception|time.?out|unavailable|overload", re.I)
+_LOOKS_LIKE_ERROR = re.compile(rb"[{}]|error|fail|exception|time.?out|unavailable|overload", re.I)
 
 
 class ModelCall(Struct, frozen=True, kw_only=True):
@@ -79,7 +78,7 @@ class Reader(ABC):
         return self.ended or self.reply.is_stopped
 
     def finish_for(self, reason: str) -> Finish:
-        """A reason that is not understood vouches for no call that is still open."""
+        """An unknown reason counts as `length` if a call is unfinished, so that it does not run."""
         is_whole = all(call.written.closed for call in self.reply.calls)
         self.reply.filled_window = "window" in reason or "model_length" in reason
         return finish_of(reason) or ("stop" if is_whole else "length")
@@ -99,7 +98,7 @@ class Reader(ABC):
 
     def _read_mended(self, data: bytes) -> bool:
         if not data.startswith((b"{", b"[")):
-            if _NO_KEEP_ALIVE.search(data):
+            if _LOOKS_LIKE_ERROR.search(data):
                 raise reported_error(data)
             return False
         try:
@@ -108,7 +107,7 @@ class Reader(ABC):
             raise UpstreamError(f"It sent an event that cannot be read: {error}") from None
 
 
-class Counter(Struct, frozen=True):
+class TokenCounter(Struct, frozen=True):
     """Where an upstream counts a request's tokens, and the fields that it takes there."""
 
     path: str
@@ -116,23 +115,24 @@ class Counter(Struct, frozen=True):
 
 
 class Dialect(Struct, frozen=True, kw_only=True):
-    """How to ask an upstream. `tool` turns a function's name, description and parameters into its
-    declaration. Call ids that do not match `legal_id` are replaced; `foreign_id` holds for those
-    that another upstream made. `options` are those of the common shape that it takes, if not all,
-    and `fields` writes those and the client's tools in its own.
-    """
+    """How to ask an upstream."""
 
     name: str
     path: str
     headers: Callable[[str | None], dict[str, str]]
     tool: Callable[[Json], Json]
+    """Declares a function, given its name, description and parameters."""
     request: Callable[[ModelCall], Json]
     reader: Callable[[Assembler, Prompt | None], Reader]
     options: frozenset[str] | None = None
-    fields: Callable[[Prompt], Json] | None = None
-    counter: Counter | None = None
-    legal_id: re.Pattern[str] | None = PLAIN_ID
-    foreign_id: re.Pattern[str] = PLAIN_ID
+    """The common shape's options that it takes, if not all."""
+    translated: Callable[[Prompt], Json] | None = None
+    """Those options, and the client's tools, as fields of its own."""
+    counter: TokenCounter | None = None
+    legal_id: re.Pattern[str] | None = _PLAIN_ID
+    """A call id that does not match is replaced."""
+    foreign_id: re.Pattern[str] = _PLAIN_ID
+    """The same, for an id that another upstream made."""
 
 
 class Output:
@@ -183,18 +183,6 @@ def finish_of(reason: str) -> Finish | None:
 def text_of(value: object) -> str:
     """For a field in which providers also put null, numbers or lists."""
     return value if isinstance(value, str) else ""
-
-
-def detail(usage: Json, group: str, name: str) -> int:
-    """A count within a usage's details, which providers leave out or set to null at will."""
-    details = usage.get(group)
-    count = details.get(name) if isinstance(details, dict) else None
-    return count if isinstance(count, int) else 0
-
-
-def charges(usage: Json) -> Json:
-    """What bears on the bill besides tokens, under the same names in every dialect."""
-    return {name: usage[name] for name in _CHARGES if usage.get(name) is not None}
 
 
 def failure_of(done: Done) -> Failure | None:

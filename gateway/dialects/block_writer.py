@@ -12,7 +12,7 @@ from gateway.streaming import sse
 
 
 class BlockWriter(Writer):
-    """`flowing` is the kind of event that the open block is made of, which goes to `delta`."""
+    """An event of the type `flowing` adds to the open block, by `delta`. Others go to `take`."""
 
     def __init__(self) -> None:
         self.flowing: type[Token] | type[Reasoning] | None = None

@@ -32,7 +32,8 @@ _NO_MONEY = re.compile(
     r"|credit_balance_exhausted|billing_hard_limit|spend_limit_(exceeded|reached)",
     re.IGNORECASE,
 )
-MODEL_SLIPPED = "tool_use_failed"
+MALFORMED_CALL = "tool_use_failed"
+"""The provider could not read its own model's call, so asking again may work."""
 _REQUEST_AT_FAULT = (400, 413, 422)
 _NO_REASON = "The upstream gave no reason."
 
@@ -60,12 +61,12 @@ def reported_error(report: Any, status: int | None = None) -> UpstreamError:
     said, name = f"{code} {kind} {message}", _name(code) or kind or "upstream_error"
     if status not in (401, 403, 429) and _TOO_LONG.search(said):
         name, status = TOO_LONG, status if status in _REQUEST_AT_FAULT else 400
-    no_money, slipped = status == 402 or bool(_NO_MONEY.search(said)), name == MODEL_SLIPPED
+    no_money, malformed = status == 402 or bool(_NO_MONEY.search(said)), name == MALFORMED_CALL
     passing = status is not None and (status in (408, 429) or status >= 500)
-    error = UpstreamError(message, status or 502, name, transient=slipped or passing)
+    error = UpstreamError(message, status or 502, name, transient=malformed or passing)
     if no_money:
         error.transient, error.out_of_credit = False, True
-    error.request_at_fault = status in _REQUEST_AT_FAULT and not (no_money or slipped)
+    error.request_at_fault = status in _REQUEST_AT_FAULT and not (no_money or malformed)
     error.failure = replace(
         error.failure,
         param=param,

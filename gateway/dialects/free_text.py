@@ -63,10 +63,10 @@ class FreeText:
         """What is left where the model gave the text another name, or left a quote unescaped."""
         written = "".join(self._unread)
         if self._has_opened:
-            if not self._has_closed or _decoded(OPENING + written) is not None:
+            if not self._has_closed or jsontext.value_in(OPENING + written) is not None:
                 return ""
             return _unescaped(re.sub(r'"\s*\}?\s*\Z', "", written))
-        given = _decoded(written)
+        given = jsontext.value_in(written)
         if isinstance(given, dict):
             given = given.get("input", next(iter(given.values()), "") if len(given) < 2 else None)
         return given if isinstance(given, str) else written
@@ -75,11 +75,4 @@ class FreeText:
 def _unescaped(written: str) -> str:
     """What JSON does not allow in a string stands for itself."""
     mended = _STRAY.sub(lambda found: found[1] or escaped(found[0]), written)
-    return str(_decoded(f'"{mended}"'))
-
-
-def _decoded(text: str) -> object:
-    try:
-        return jsontext.decode(text.encode())
-    except ValueError:
-        return None
+    return str(jsontext.value_in(f'"{mended}"'))

@@ -17,6 +17,7 @@ from gateway.streaming import history
 from gateway.streaming.assembler import Assembler, Call
 from gateway.streaming.marks import mark_of
 from gateway.streaming.shown_calls import Handover, Preview
+from gateway.streaming.usage import add_usage
 from gateway.upstream.request import ModelRequest
 
 
@@ -90,7 +91,7 @@ class Round:
         progress, reply = self._progress, self._reply
         progress.text += "" if self._holds_text else reply.text
         progress.refusal += reply.refusal
-        progress.usage = history.add_usage(progress.usage, reply.usage)
+        progress.usage = add_usage(progress.usage, reply.usage)
         if not reply.author:
             return
         if was_cancelled or reply.usage or reply.has_output or reply.was_rewritten:

@@ -59,7 +59,11 @@ def _essence(message: Message) -> bytes:
     """What stays the same however an SDK writes the message back."""
     chat = message.chat
     calls = [
-        (call["id"], call["function"]["name"], history.arguments_of(call))
+        (
+            call["id"],
+            call["function"]["name"],
+            history.arguments_in(call["function"].get("arguments")),
+        )
         for call in message.calls
         if call.get("function")
     ]

@@ -65,9 +65,9 @@ class Arguments:
     def read(self) -> tuple[str, Json] | None:
         """The arguments as text and as an object, or `None` if they are beyond repair."""
         for text in self._readings():
-            value = _parse(text)
+            value = jsontext.value_in(text)
             if isinstance(value, str):
-                text, value = value, _parse(value)
+                text, value = value, jsontext.value_in(value)
             if isinstance(value, dict):
                 return text, value
             if text.strip() in ("", "null"):
@@ -130,10 +130,3 @@ def split_values(text: str) -> list[tuple[int, str, Any]]:
             return []
         values.append((start, text[start:end], value))
     return values
-
-
-def _parse(text: str) -> object:
-    try:
-        return jsontext.decode(text.encode())
-    except ValueError:
-        return None

@@ -1,15 +1,12 @@
-"""Keeps a history valid: every call has a result, and the upstream can accept every message."""
+"""Calls and results as a history has them, and keeping each call paired with its result."""
 
-import hashlib
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 from itertools import groupby
 
 import msgspec
-from msgspec.structs import replace
 
-from gateway.errors import BadRequest
-from gateway.events import ToolResult, Usage
+from gateway.events import ToolResult
 from gateway.messages import Json, Message
 from gateway.streaming import jsontext
 from gateway.streaming.assembler import Assembler, Call
@@ -36,17 +33,14 @@ def call_entry(call: Call) -> Json:
 def call_of(entry: Json) -> Call:
     call = Call()
     call.id, call.name = entry["id"], entry["function"]["name"]
-    call.text, call.arguments = entry["function"].get("arguments") or "{}", arguments_of(entry)
+    call.text = entry["function"].get("arguments") or "{}"
+    call.arguments = arguments_in(call.text)
     return call
 
 
-def arguments_of(entry: Json) -> Json:
-    """The arguments of a call in a history, as an object."""
-    text = entry["function"].get("arguments") or "{}"
-    try:
-        value = jsontext.decode(text.encode())
-    except ValueError:
-        return _quoted(text)
+def arguments_in(text: str | None) -> Json:
+    """A past call's arguments as an object, even if they were broken."""
+    value = jsontext.value_in(text := text or "{}")
     return value if isinstance(value, dict) else _quoted(text)
 
 
@@ -134,61 +128,3 @@ def size(messages: Iterable[Message]) -> int:
         if isinstance(parts := message.chat.get("content"), list):
             total += _MEDIA_CHARS * sum("text" not in part for part in parts)
     return total
-
-
-def add_usage(total: Usage | None, more: Usage | None) -> Usage | None:
-    if not total or not more:
-        return total or more
-    merged = dict(total)
-    for name, value in more.items():
-        earlier = merged.get(name)
-        if isinstance(value, dict) and isinstance(earlier, dict):
-            merged[name] = add_usage(earlier, value)
-        elif type(value) in (int, float) and type(earlier) in (int, float):
-            merged[name] = earlier + value
-        elif value is not None:
-            merged[name] = value
-    return merged
-
-
-def fit(
-    messages: Sequence[Message],
-    *,
-    dialect: str,
-    upstream: str,
-    is_fallback: bool,
-    legal_id: re.Pattern[str] | None,
-    foreign_id: re.Pattern[str],
-) -> list[Message]:
-    """The history for one upstream: `native` only where it belongs, and ids that it accepts."""
-    fitted = []
-    renamed: dict[str, str] = {}
-    seen: set[str] = set()
-    for position, message in enumerate(messages):
-        chat, author = message.chat, message.author
-        at_home = message.dialect == dialect and (not author or author == upstream)
-        if calls := chat.get("tool_calls"):
-            foreign = author != upstream and (author or is_fallback)
-            pattern = foreign_id if foreign else None if at_home and message.native else legal_id
-            renamed = {}
-            for call in calls:
-                id = call["id"]
-                if pattern and (id in seen or not pattern.fullmatch(id)):
-                    renamed[id] = hashlib.sha256(f"{position}:{id}".encode()).hexdigest()[:9]
-            for call in calls:
-                seen.add(call["id"])
-            if renamed:
-                calls = [call | {"id": renamed.get(call["id"], call["id"])} for call in calls]
-                chat = chat | {"tool_calls": calls}
-        elif renamed and chat.get("tool_call_id") in renamed:
-            chat, at_home = chat | {"tool_call_id": renamed[chat["tool_call_id"]]}, False
-        if message.opaque and not at_home:
-            raise inexpressible(message.opaque, dialect)
-        if chat is not message.chat or (message.native and not at_home):
-            message = replace(message, chat=chat, native=None)
-        fitted.append(message)
-    return fitted
-
-
-def inexpressible(what: str, dialect: str) -> BadRequest:
-    return BadRequest(f"`{what}` cannot be expressed to this model's {dialect} upstream.", what)

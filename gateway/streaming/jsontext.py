@@ -83,6 +83,14 @@ def decode(data: bytes | bytearray, most: int = MAX_VALUES) -> Any:
     return value
 
 
+def value_in(text: str) -> Any:
+    """`None` if the text is not JSON, or is past the bounds."""
+    try:
+        return decode(text.encode())
+    except ValueError:
+        return None
+
+
 def has_more_values(data: bytes | bytearray, most: int) -> bool:
     """Counts what stands outside strings, without building anything."""
     if len(data) <= most:

@@ -1,4 +1,4 @@
-"""Shows calls to the client while the model writes them, without the provider's damage."""
+"""Shows calls to the client while the model writes them, leaving out repeats and placeholders."""
 
 from collections.abc import Container, Mapping
 

@@ -13,7 +13,7 @@ import msgspec
 from gateway.messages import Json
 from gateway.streaming import jsontext
 from gateway.tools.base import ToolError
-from gateway.tools.shapes import Place, Step, effort, size
+from gateway.tools.schema_walk import Place, Step, effort, size
 
 # A pattern that needs backtracking gives up after about a millisecond, and the value is refused.
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)

@@ -58,8 +58,9 @@ class Registry:
                     continue
                 try:
                     known = self.tools.get(tool.name)
-                    unchanged = known and known.tool is tool and known
-                    tools[tool.name] = unchanged or Registered(tool, source.name)
+                    if not known or known.tool is not tool:
+                        known = Registered(tool, source.name)
+                    tools[tool.name] = known
                 except ValueError as error:
                     cause = str(error).partition("\n")[0][:200]
                     skipped.append(f"{source.name}: skipped {tool.name}: a bad schema: {cause}")

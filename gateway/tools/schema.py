@@ -1,33 +1,15 @@
 """Rewrites the JSON Schemas that tools come with: shorter, self-contained and in today's draft."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import jsonschema_rs
 
+from gateway.dialects.json_schema import pointed_at, with_inner
 from gateway.messages import Json
 from gateway.tools.names import Names
-from gateway.tools.shapes import pointed_at
 
 _NOISE = ("title", "discriminator", "$defs", "xml", "externalDocs")
-_HOLD_SCHEMAS = {
-    *("items", "prefixItems", "additionalItems", "contains", "additionalProperties"),
-    *("propertyNames", "anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
-}
-_NAME_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
 _MAX_WRITTEN_OUT = 200  # references; writing out those that share others grows exponentially
-
-
-def _with_inner(node: Json, change: Callable[[Any], Any]) -> Json:
-    """A copy in which each schema directly inside is changed."""
-    copy = dict(node)
-    for key, value in node.items():
-        if key in _HOLD_SCHEMAS:
-            copy[key] = [*map(change, value)] if isinstance(value, list) else change(value)
-        elif key in _NAME_SCHEMAS and isinstance(value, dict):
-            copy[key] = {name: change(inner) for name, inner in value.items()}
-    return copy
 
 
 class _TooLong(Exception):
@@ -55,13 +37,11 @@ def _compact(schema: Json, document: Json, write_out: bool) -> Json:
             raise ValueError(f"the reference {reference!r} is not to a schema in the same file")
         return found
 
-    def visit(node: Any, inside: tuple[str, ...]) -> Any:
+    def visit(node: Json, inside: tuple[str, ...]) -> Json:
         nonlocal room
-        if not isinstance(node, dict):
-            return node
         node = {k: v for k, v in node.items() if k not in _NOISE and (k, v) != ("default", None)}
         if not isinstance(reference := node.get("$ref"), str):
-            return _with_inner(node, lambda inner: visit(inner, inside))
+            return with_inner(node, lambda inner: visit(inner, inside))
         if write_out and reference not in inside:
             if (room := room - 1) < 0:
                 raise _TooLong
@@ -72,19 +52,17 @@ def _compact(schema: Json, document: Json, write_out: bool) -> Json:
             kept[reference] = names.assign(folder, [name])[name]
             waiting.append(reference)
         node["$ref"] = f"#/$defs/{kept[reference]}"
-        return _with_inner(node, lambda inner: visit(inner, inside))
+        return with_inner(node, lambda inner: visit(inner, inside))
 
-    result: Json = visit(schema, ())
+    result = visit(schema, ())
     for reference in waiting:  # grows while it is read
         result.setdefault("$defs", {})[kept[reference]] = visit(target(reference), (reference,))
     return result
 
 
-def modern(node: Any) -> Any:
+def modern(node: Json) -> Json:
     """From an older draft or OpenAPI 3.0. A pattern that cannot be read is left to the service."""
-    if not isinstance(node, dict):
-        return node
-    node = _with_inner(node, modern)
+    node = with_inner(node, modern)
     node.pop("$schema", None)
     if isinstance(node.get("items"), list):
         node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", {})
@@ -98,10 +76,10 @@ def modern(node: Any) -> Any:
     if isinstance(node.get("required"), bool):
         del node["required"]
     if isinstance(node.get("required"), list) and isinstance(node.get("properties"), dict):
-        given = {
+        read_only = {
             n for n, p in node["properties"].items() if isinstance(p, dict) and p.get("readOnly")
         }
-        node["required"] = [name for name in node["required"] if name not in given]
+        node["required"] = [name for name in node["required"] if name not in read_only]
     if "pattern" in node and not _is_readable(node["pattern"]):
         del node["pattern"]
     if node.pop("nullable", False) is True:

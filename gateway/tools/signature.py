@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from gateway.tools.base import ToolContext, ToolError
 from gateway.tools.schema import compact
-from gateway.tools.shapes import effort, size
+from gateway.tools.schema_walk import effort, size
 
 _EFFORT = 75_000  # a dozen levels of two alternatives; their errors can take 100 MB
 _MOST_ERRORS = 2000

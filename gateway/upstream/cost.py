@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from gateway.dialects.base import detail
 from gateway.events import Usage
+from gateway.streaming.usage import detail
 
 _TICKS_PER_DOLLAR = 1e10
 _MOST_DOLLARS = 1e6

@@ -17,7 +17,7 @@ class TokenCount(msgspec.Struct):
 
 
 async def upstream_count(router: Router, request: ModelRequest, key: str | None) -> int | None:
-    """`None` where it cannot count. Never from a fallback, whose tokens are other ones."""
+    """`None` where it cannot count. Never from a fallback, whose model counts differently."""
     target = router.first_choice(request.model)
     written = Fitter(request, target).written
     if not (counter := written.dialect.counter):
@@ -32,7 +32,7 @@ async def upstream_count(router: Router, request: ModelRequest, key: str | None)
     except msgspec.DecodeError:
         return None
     except UpstreamError as error:
-        # What it refuses in a translation, a run would have found another form for.
+        # A run would fit a refused translation, so that refusal is not the client's fault.
         is_ours = error.request_at_fault and written.dialect.name != request.prompt.dialect
         if is_ours or error.failure.status in _NO_SUCH_ROUTE:
             return None

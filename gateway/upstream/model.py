@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from gateway.config.settings import Limits
-from gateway.dialects import reading
 from gateway.dialects.base import Reader
-from gateway.dialects.failures import MODEL_SLIPPED
+from gateway.dialects.failures import MALFORMED_CALL
+from gateway.dialects.text_stages import stages_for
 from gateway.errors import Failure, GatewayError, UpstreamError
 from gateway.events import Usage
 from gateway.messages import Json, Message
 from gateway.streaming.assembler import Assembler
+from gateway.upstream.attempts import Attempts
 from gateway.upstream.cost import Rates, cost_of
 from gateway.upstream.exchange import Audience, Exchange
 from gateway.upstream.fitting.fitter import Fitter
 from gateway.upstream.fitting.writing import reads_calls
 from gateway.upstream.request import ModelRequest, Written
-from gateway.upstream.router import Attempts, Router, Target
+from gateway.upstream.router import Router, Target
 
 
 class CallWatcher:
@@ -73,7 +74,7 @@ class Model(Struct, frozen=True):
             except GatewayError as error:
                 problem = error.with_traceback(None)
             # A model may botch its call after long thought. The client then sees it think again.
-            only_thought = problem.failure.code == MODEL_SLIPPED and not (
+            only_thought = problem.failure.code == MALFORMED_CALL and not (
                 reply.has_text or reply.calls
             )
             await attempts.failed(problem, repeatable=only_thought or not reply.has_output)
@@ -100,9 +101,9 @@ class Model(Struct, frozen=True):
         reader = written.dialect.reader(reply, prompt if written.forwards else None)
         stages = []
         if not written.forwards:
-            reader.wants_json = reading.wants_json(prompt)
+            reader.wants_json = prompt.is_structured
             is_at_home = request.forward and prompt.dialect == connection.dialect.name
-            stages = reading.stages_for(
+            stages = stages_for(
                 reply, prompt, reads_tags=not is_at_home, reads_calls=reads_calls(request, target)
             )
         author = _Author(connection.name, target.model, written.dialect.name, reader, rates)

@@ -29,7 +29,7 @@ def refusal(response: httpx.Response, body: bytes) -> UpstreamError:
     request_id = headers.get("x-request-id") or headers.get("request-id") or failure.request_id
     error.failure = replace(
         failure,
-        # Or a client would take it for the gateway refusing its own key.
+        # A client must not think that the gateway refused the client's own key.
         code="upstream_unauthorized" if status == 401 else failure.code,
         retry_after=wait or None,
         request_id=request_id if request_id and fits_header(request_id) else None,

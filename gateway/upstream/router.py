@@ -1,8 +1,6 @@
-"""Chooses the upstream for a model, and tries again or elsewhere when it fails."""
+"""Chooses the upstream for a model, and its fallbacks."""
 
-import asyncio
 import logging
-import random
 import time
 from collections.abc import Awaitable
 from fnmatch import fnmatchcase
@@ -13,15 +11,13 @@ from msgspec import UNSET
 
 from gateway.config.redaction import Redactor
 from gateway.config.settings import Settings
-from gateway.errors import GatewayError, UpstreamError
+from gateway.errors import UpstreamError
 from gateway.upstream.connection import Connection
 from gateway.upstream.cost import Rates
 from gateway.upstream.prices import Prices
-from gateway.upstream.refusals import cleaned, seconds_to_wait, without_address
+from gateway.upstream.refusals import cleaned, without_address
 
 log = logging.getLogger("gateway")
-
-_FIRST_BACKOFF = 0.25
 
 
 class Target(NamedTuple):
@@ -92,60 +88,3 @@ class Router:
     async def close(self) -> None:
         for connection in self.connections.values():
             await connection.close()
-
-
-class Attempts:
-    """The tries at one call: ask `target`, and report to `failed` until that raises."""
-
-    __slots__ = ("_client_key", "_first_error", "_router", "_targets", "_tries")
-
-    def __init__(self, router: Router, targets: list[Target], client_key: str | None) -> None:
-        self._router = router
-        self._targets = targets
-        self._client_key = client_key
-        self._tries = 0
-        self._first_error: UpstreamError | None = None
-
-    @property
-    def target(self) -> Target:
-        return self._targets[0]
-
-    async def failed(self, error: GatewayError, *, repeatable: bool) -> None:
-        """`repeatable` says that nothing of this try has reached the client or been started."""
-        target = self.target
-        request_at_fault = error.failure.status < 500
-        if isinstance(error, UpstreamError):
-            request_at_fault = error.request_at_fault
-            self._router.explain(error, target, self._client_key)
-            wait = self._wait_before_retry(error, target) if repeatable else None
-            if wait is not None:
-                self._tries += 1
-                await asyncio.sleep(wait)
-                return
-            if not request_at_fault:
-                self._first_error = self._first_error or error
-                self._cool_down(error, target)
-        # A request that one stand-in refuses may still suit the next.
-        if not repeatable or (request_at_fault and not target.is_fallback):
-            raise error
-        self._tries = 0
-        del self._targets[0]
-        if not self._targets:
-            raise self._first_error or error
-        log.warning("Trying a fallback for %s", target.connection)
-
-    def _wait_before_retry(self, error: UpstreamError, target: Target) -> float | None:
-        settings = target.connection.settings
-        if not error.transient or self._tries >= settings.retries:
-            return None
-        wait = seconds_to_wait(error.failure)
-        if wait is None:
-            backoff: float = _FIRST_BACKOFF * 2**self._tries * random.uniform(0.5, 1)
-            return min(backoff, settings.max_retry_wait)
-        return wait if wait <= settings.max_retry_wait else None
-
-    def _cool_down(self, error: UpstreamError, target: Target) -> None:
-        connection, status = target.connection, error.failure.status
-        own_limit = connection.settings.forward_key and self._client_key
-        if status >= 500 or ((status == 429 or error.out_of_credit) and not own_limit):
-            connection.cooling_until = time.monotonic() + connection.settings.cooldown

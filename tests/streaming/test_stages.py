@@ -6,7 +6,7 @@ import random
 import pytest
 
 from gateway.dialects.free_text import FreeText
-from gateway.dialects.reading import stages_for
+from gateway.dialects.text_stages import stages_for
 from gateway.events import Token
 from gateway.messages import Prompt
 from gateway.streaming.assembler import Assembler, CallIds

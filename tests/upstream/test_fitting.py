@@ -77,6 +77,13 @@ async def test_schemas_are_put_in_a_form_that_all_take(fussy):
     }
 
 
+async def test_a_reference_at_the_root_may_have_an_escaped_name(fussy):
+    page = {"properties": {"size": {"type": "integer"}}}
+    schema = {"$ref": "#/$defs/shop~1Page%5BItem%5D", "$defs": {"shop/Page[Item]": page}}
+    _, [sent] = await (await fussy("chat"))(tools=[function("a", schema)])
+    assert sent["tools"][1]["function"]["parameters"]["properties"] == page["properties"]
+
+
 async def test_bounds_that_cannot_be_enforced_are_described(fussy):
     bounded = {"type": "object", "properties": {"minimum": {"type": "integer", "minimum": 1}}}
     tools = [function("strict", bounded, strict=True), function("loose", bounded)]

@@ -1,7 +1,5 @@
 """A run as AG-UI events. Each round is one assistant message, and an approval is an interrupt."""
 
-from contextlib import suppress
-
 from msgspec.json import encode
 
 from gateway.dialects.front_end.writer import FrontEndWriter, ShownCall
@@ -60,7 +58,8 @@ class AgUiWriter(FrontEndWriter):
             self.send("TOOL_CALL_ARGS", toolCallId=call.id, delta=fragment)
 
     def complete_call(self, call: ShownCall, for_user: bool) -> None:
-        if call.arguments is not None and not _spell(call.fragments, call.arguments):
+        shown = jsontext.value_in("".join(call.fragments))
+        if call.arguments is not None and shown != call.arguments:
             if any(call.fragments):  # starting a call again replaces its arguments
                 self.send("TOOL_CALL_END", toolCallId=call.id)
                 self.begin_call(call)
@@ -115,9 +114,3 @@ class AgUiWriter(FrontEndWriter):
             usage=[{theirs: usage[ours] for theirs, ours in _USAGE.items()}] if usage else None,
             metadata={"finishReason": done.reason},
         )
-
-
-def _spell(fragments: list[str], arguments: Json) -> bool:
-    with suppress(ValueError):
-        return bool(jsontext.decode("".join(fragments).encode()) == arguments)
-    return False

@@ -51,9 +51,8 @@ class _Part(Struct, gc=False, rename="camel"):
             return self.error_text or "Error: The tool failed.", True
         if self.state == "output-denied":
             reason = self.approval and self.approval.reason
-            return "Error: The user denied this call." + (
-                f" Reason: {reason}" if reason else ""
-            ), True
+            why = f" Reason: {reason}" if reason else ""
+            return f"Error: The user denied this call.{why}", True
         return None
 
 

@@ -1,6 +1,5 @@
 """A run as the chunks of one assistant message, whose id is the run's."""
 
-from contextlib import suppress
 from functools import partial
 
 from gateway.commands import Resolution
@@ -96,9 +95,6 @@ class UiMessageWriter(FrontEndWriter):
 
 def _value_of(content: str) -> object:
     """A tool's JSON, so that a component can use its fields. The SDK refuses two keys."""
-    if content.startswith(("{", "[")) and not (
-        '"__proto__"' in content or '"prototype"' in content
-    ):
-        with suppress(ValueError):
-            return jsontext.decode(content.encode())
-    return content
+    if not content.startswith(("{", "[")) or '"__proto__"' in content or '"prototype"' in content:
+        return content
+    return content if (value := jsontext.value_in(content)) is None else value

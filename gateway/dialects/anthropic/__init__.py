@@ -4,7 +4,7 @@ from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.anthropic.door import parse
 from gateway.dialects.anthropic.reader import MessageReader
 from gateway.dialects.anthropic.request import OPTIONS, headers, request, tool, translated
-from gateway.dialects.base import Counter, Dialect, Door
+from gateway.dialects.base import Dialect, Door, TokenCounter
 from gateway.dialects.failures import anthropic_error
 
 _COUNTED = (
@@ -20,7 +20,7 @@ DIALECT = Dialect(
     request=request,
     reader=MessageReader,
     options=OPTIONS,
-    fields=translated,
-    counter=Counter("/messages/count_tokens", _COUNTED),
+    translated=translated,
+    counter=TokenCounter("/messages/count_tokens", _COUNTED),
 )
 DOOR = Door(name=NAME, parse=parse, error=anthropic_error)

@@ -33,5 +33,5 @@ class Block:
         if self.type in ("text", "thinking"):
             return self.fields | {self.type: text}
         if text:
-            return self.fields | {"input": history.arguments_of({"function": {"arguments": text}})}
+            return self.fields | {"input": history.arguments_in(text)}
         return self.fields

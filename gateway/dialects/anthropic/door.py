@@ -14,8 +14,8 @@ from gateway.dialects.anthropic.history import Turn, instructions_of, messages_o
 from gateway.dialects.anthropic.writer import MessageWriter
 from gateway.dialects.base import Collector, Writer
 from gateway.dialects.block_writer import BlockCollector
+from gateway.dialects.common_shape import choice_of, portable_name
 from gateway.dialects.drop_in import drop_in_request
-from gateway.dialects.translation import choice_of, portable_name
 from gateway.errors import BadRequest
 from gateway.messages import Json, Message, Prompt, present
 from gateway.streaming.jsontext import checked

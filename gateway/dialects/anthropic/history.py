@@ -6,8 +6,7 @@ from msgspec import Struct
 from msgspec.json import encode
 
 from gateway.dialects.anthropic.blocks import NAME
-from gateway.dialects.documents import titled
-from gateway.dialects.translation import (
+from gateway.dialects.common_shape import (
     Piece,
     Typed,
     checked_at,
@@ -16,6 +15,7 @@ from gateway.dialects.translation import (
     opaque_part,
     portable_name,
 )
+from gateway.dialects.documents import titled
 from gateway.errors import BadRequest
 from gateway.messages import Json, Message
 from gateway.streaming.history import function_call

@@ -180,9 +180,9 @@ class MessageReader(Reader):
         content = []
         for block in self._blocks:
             if call := self._calls.get(block):
-                entry = history.call_entry(call)
-                settled = {"id": call.id, "name": entry["function"]["name"]}
-                content.append(block.fields | settled | {"input": history.arguments_of(entry)})
+                function = history.call_entry(call)["function"]
+                name, given = function["name"], history.arguments_in(function["arguments"])
+                content.append(block.fields | {"id": call.id, "name": name, "input": given})
             elif block.type != "tool_use":
                 content.append(block.whole())
         if len(self._calls) != len(self.reply.calls):  # a call without a block of its own

@@ -1,12 +1,12 @@
-"""A question as a Messages request."""
+"""A model call as a Messages request."""
 
 from gateway.dialects import translation
 from gateway.dialects.anthropic.blocks import NAME
 from gateway.dialects.base import ModelCall
-from gateway.dialects.translation import Options, Part, text_part
+from gateway.dialects.common_shape import checked_at, text_part
+from gateway.dialects.translation import Options, Part, inexpressible
 from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
 from gateway.streaming import history
-from gateway.streaming.history import inexpressible
 
 OPTIONS = frozenset({*Options.__struct_fields__, "stop", "top_k", "thinking", "output_config"})
 
@@ -46,7 +46,9 @@ def request(asked: ModelCall) -> Json:
             body["tool_choice"] = {"type": "auto"} | rest
         elif not (forced or body.get("tools")):  # the client may have counted on the gateway's
             del body["tool_choice"]
-    if body.get("thinking", {}).get("type") == "enabled" and _began_unthinking(body["messages"]):
+    if body.get("thinking", {}).get("type") == "enabled" and _began_without_thinking(
+        body["messages"]
+    ):
         del body["thinking"]
     if asked.stream:
         body["stream"] = True
@@ -57,8 +59,7 @@ def translated(prompt: Prompt) -> Json:
     given = prompt.options
     options = translation.options_for(NAME, prompt, OPTIONS)
     thinking, output = (
-        translation.checked_at(name, given.get(name) or {}, Json)
-        for name in ("thinking", "output_config")
+        checked_at(name, given.get(name) or {}, Json) for name in ("thinking", "output_config")
     )
     if thinking.get("type") == "enabled" and "budget_tokens" not in thinking:
         thinking = {"type": "adaptive"}
@@ -137,7 +138,7 @@ def _can_return(block: Json) -> bool:
     return block["type"] != "text" or not (block["text"] == "" or block["text"].isspace())
 
 
-def _began_unthinking(turns: list[Json]) -> bool:
+def _began_without_thinking(turns: list[Json]) -> bool:
     """A turn that is in the midst of its tools cannot switch to a thinking budget."""
     kinds: set[str] = set()
     for turn in reversed(turns):
@@ -160,7 +161,7 @@ def _entry(message: Message) -> Json:
         blocks = _as_blocks(content)
     for call in chat.get("tool_calls") or ():
         function = translation.call_for(call)
-        arguments = history.arguments_of({"function": function})
+        arguments = history.arguments_in(function.get("arguments"))
         blocks.append(
             {"type": "tool_use", "id": call["id"], "name": function["name"], "input": arguments}
         )

@@ -3,9 +3,9 @@
 from msgspec import Struct, convert
 
 from gateway.dialects.anthropic.blocks import NAME
-from gateway.dialects.base import charges, detail
 from gateway.events import Usage
 from gateway.messages import Json
+from gateway.streaming.usage import charges, detail
 
 
 class _Counts(Struct, gc=False):

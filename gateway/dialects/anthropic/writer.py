@@ -6,8 +6,8 @@ from gateway.dialects.anthropic import usage
 from gateway.dialects.anthropic.blocks import NAME, Block
 from gateway.dialects.base import failure_of, finish_of
 from gateway.dialects.block_writer import BlockWriter
+from gateway.dialects.common_shape import portable_name
 from gateway.dialects.failures import anthropic_error
-from gateway.dialects.translation import portable_name
 from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
 from gateway.messages import Json, present
 

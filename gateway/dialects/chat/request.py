@@ -1,4 +1,4 @@
-"""A question as a Chat Completions request."""
+"""A model call as a Chat Completions request."""
 
 from itertools import pairwise
 

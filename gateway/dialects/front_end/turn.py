@@ -111,7 +111,7 @@ def _whole(steps: list[Step]) -> list[Message]:
         for shown_id, name, arguments in step.calls:
             call = Call()
             call.id, call.name = split_id(shown_id)[1], name
-            call.arguments = history.arguments_of({"function": {"arguments": arguments}})
+            call.arguments = history.arguments_in(arguments)
             call.text = encode(call.arguments).decode()
             entry.setdefault("tool_calls", []).append(history.call_entry(call))
             content, is_error = step.results.get(shown_id, (_NO_RESULT, True))

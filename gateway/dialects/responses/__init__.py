@@ -1,6 +1,6 @@
 """OpenAI Responses, as an upstream and as a door."""
 
-from gateway.dialects.base import Counter, Dialect, Door, bearer
+from gateway.dialects.base import Dialect, Door, TokenCounter, bearer
 from gateway.dialects.failures import openai_error
 from gateway.dialects.responses.door import parse
 from gateway.dialects.responses.items import NAME
@@ -17,7 +17,7 @@ DIALECT = Dialect(
     request=request,
     reader=ResponseReader,
     options=OPTIONS,
-    fields=translated,
-    counter=Counter("/responses/input_tokens", _COUNTED),
+    translated=translated,
+    counter=TokenCounter("/responses/input_tokens", _COUNTED),
 )
 DOOR = Door(name=NAME, parse=parse, error=openai_error)

@@ -5,9 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gateway.dialects import documents
-from gateway.dialects.responses import tools
-from gateway.dialects.responses.items import NAME, is_own_id, origin
-from gateway.dialects.translation import (
+from gateway.dialects.common_shape import (
     Piece,
     Typed,
     checked_at,
@@ -15,6 +13,8 @@ from gateway.dialects.translation import (
     lacking,
     opaque_part,
 )
+from gateway.dialects.responses import tools
+from gateway.dialects.responses.items import NAME, is_own_id, origin
 from gateway.messages import Json, Message, present
 from gateway.streaming.history import function_call
 from gateway.streaming.jsontext import checked
@@ -77,7 +77,7 @@ def messages_of(items: list[Json]) -> list[Message]:
         if is_ours:
             item, run = origin(item)
         role, parts, calls = _read(position, fields, item)
-        native = _as_upstreams_know(item) if is_ours else [item]
+        native = _without_own_id(item) if is_ours else [item]
         if role != "assistant":
             rows.append(_Row(role, None, parts, calls, native, fields.call_id))
             answer = None
@@ -91,7 +91,8 @@ def messages_of(items: list[Json]) -> list[Message]:
     return [_message(row) for row in rows]
 
 
-def _as_upstreams_know(item: Json) -> list[Json]:
+def _without_own_id(item: Json) -> list[Json]:
+    """No upstream knows an id that the gateway made, nor reasoning that has one."""
     if not is_own_id(item["id"]) or item.get("type") == "item_reference":
         return [item]
     if item.get("type") == "reasoning":
@@ -124,19 +125,11 @@ def _read(position: int, fields: _Item, item: Json) -> tuple[str, list[Piece], l
             field = "arguments" if kind == "function_call" else "input"
             if id is None or fields.name is None or type(item.get(field)) is not str:
                 raise lacking(f"input[{position}]", "call_id", "name", field)
-            return (
-                "assistant",
-                [],
-                [function_call(id, tools.called(item), tools.arguments_of(item))],
-            )
+            return "assistant", [], [_call(id, item)]
         case "reasoning":
             return "assistant", [], []
         case "tool_search_call" if id:
-            return (
-                "assistant",
-                [],
-                [function_call(id, tools.called(item), tools.arguments_of(item))],
-            )
+            return "assistant", [], [_call(id, item)]
         case "tool_search_output" if id:
             found = tools.Declared()
             found.add(checked_at(f"input[{position}]", item, _Found).tools)
@@ -147,13 +140,16 @@ def _read(position: int, fields: _Item, item: Json) -> tuple[str, list[Piece], l
         ):
             return "developer", [], []  # elsewhere, these bear on the request's settings
     parts: list[Piece] = [opaque_part(item | {"type": kind})]
+    if id and kind.endswith("_output"):
+        return "tool", parts, []
     if id:
-        is_output = kind.endswith("_output")
-        return (
-            ("tool", parts, []) if is_output else ("assistant", parts, [{"id": id, "type": kind}])
-        )
+        return "assistant", parts, [{"id": id, "type": kind}]
     # What is not known to be the model's may well instruct it, which not every caller may do.
     return "assistant" if kind.endswith(_MODELS_OWN) else "developer", parts, []
+
+
+def _call(id: str, item: Json) -> Json:
+    return function_call(id, tools.called(item), tools.arguments_of(item))
 
 
 def _parts(position: int, field: str, content: object) -> list[Piece]:

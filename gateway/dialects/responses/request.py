@@ -1,4 +1,4 @@
-"""A question as a Responses request."""
+"""A model call as a Responses request."""
 
 from itertools import takewhile
 from typing import Any
@@ -8,9 +8,8 @@ from msgspec.structs import asdict
 from gateway.dialects import translation
 from gateway.dialects.base import ModelCall
 from gateway.dialects.responses.items import NAME
-from gateway.dialects.translation import Named, Options, Part
+from gateway.dialects.translation import Named, Options, Part, inexpressible
 from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
-from gateway.streaming.history import inexpressible
 
 _PASSED_ON = (
     *("metadata", "store", "service_tier", "safety_identifier", "truncation", "moderation"),

@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from gateway.dialects import hints, web_search
+from gateway.dialects.common_shape import Typed, checked_at, choice_of
 from gateway.dialects.responses.items import NAME
 from gateway.dialects.responses.tools import Declared, Tool, function_name
-from gateway.dialects.translation import Typed, checked_at, choice_of
 from gateway.messages import Json, Message, Prompt, present
 
 _SUMMARIES = ("summary", "generate_summary")

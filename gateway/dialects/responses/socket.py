@@ -14,7 +14,7 @@ from gateway.errors import Failure
 from gateway.messages import Json, present
 from gateway.streaming.jsontext import checked
 
-_OPEN_EVENTS = re.compile(rb"\ndata: (.*)\}\n").findall
+_UNCLOSED_EVENTS = re.compile(rb"\ndata: (.*)\}\n").findall
 
 
 class _Caching(Struct):
@@ -111,4 +111,4 @@ def ending_for(lane: str | None) -> bytes:
 
 def texts_of(frames: bytes, ending: bytes) -> list[bytes]:
     """Server-sent events as the texts of a socket, each with its lane's `ending`."""
-    return [event + ending for event in _OPEN_EVENTS(frames)]
+    return [event + ending for event in _UNCLOSED_EVENTS(frames)]

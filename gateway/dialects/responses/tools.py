@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.json import encode
 
 from gateway.dialects import free_text, hints
+from gateway.dialects.common_shape import portable_name
 from gateway.dialects.responses.items import NAME
-from gateway.dialects.translation import portable_name
 from gateway.messages import Json, present
 
 _BUILT_IN_CALLS = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")

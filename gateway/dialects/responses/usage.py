@@ -2,10 +2,10 @@
 
 from msgspec import Struct, convert
 
-from gateway.dialects.base import charges, detail
 from gateway.dialects.responses.items import NAME
 from gateway.events import Usage
 from gateway.messages import Json, present
+from gateway.streaming.usage import charges, detail
 
 
 class _Counts(Struct, gc=False):

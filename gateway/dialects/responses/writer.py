@@ -32,14 +32,14 @@ _EMPTY: dict[str, Json] = {
     "tool_search_call": {"arguments": {}, "status": "in_progress"},
 }
 _STREAMED = {"function_call": "arguments", "custom_tool_call": "input"}
-_NOT_THE_UPSTREAMS = frozenset(
+_OWN_FIELDS = frozenset(
     {"id", "object", "created_at", "status", "error", "output", "usage", "incomplete_details"}
     | {"instructions", "tools", "tool_choice", "previous_response_id", "store"}
 )
 
 
 class _Item:
-    """`pieces` are those of its open part, or of a call's arguments."""
+    """`pieces` make its open part or its arguments; `source` is the part's index upstream."""
 
     __slots__ = ("fields", "index", "pieces", "prose", "source")
 
@@ -157,14 +157,14 @@ class ResponseWriter(BlockWriter):
             summed_up = {"name": fields["name"], field: written}
             self.send({"type": f"response.{kind}_{field}.done"} | summed_up | item.place)
         elif kind == "tool_search_call":
-            fields["arguments"] = history.arguments_of({"function": {"arguments": written}})
+            fields["arguments"] = history.arguments_in(written)
 
     def _forwarded(self, label: str, event: Json) -> None:
         kind, item = event["type"], self._open.get(label)
         if kind == "round.end":
             fields = event["response"]
             self._close_forwarded(fields.get("status") or "completed")
-            self._response |= {k: v for k, v in fields.items() if k not in _NOT_THE_UPSTREAMS}
+            self._response |= {k: v for k, v in fields.items() if k not in _OWN_FIELDS}
             self._cut_details = fields.get("incomplete_details")
         elif kind == "response.output_item.added":
             self._add_item(label, event["item"])
@@ -239,7 +239,7 @@ class ResponseWriter(BlockWriter):
         if fields["type"] == "message" and any(
             part.get("text", "").startswith("\n") for part in fields["content"]
         ):
-            own["content"] = fields["content"]  # the upstream's lacks what parts two rounds
+            own["content"] = fields["content"]  # the upstream's lacks the blank line after a round
         fields |= (given or {}) | own
         self.send({"type": "response.output_item.done", "output_index": item.index, "item": fields})
 
@@ -266,9 +266,7 @@ class ResponseWriter(BlockWriter):
             if self.was_steered:
                 response["incomplete_details"] = {"reason": "steered"}
             elif not is_whole:
-                reason = (
-                    "content_filter" if done.reason == "content_filter" else "max_output_tokens"
-                )
+                reason = done.reason if done.reason == "content_filter" else "max_output_tokens"
                 response["incomplete_details"] = self._cut_details or {"reason": reason}
         self.send({"type": f"response.{response['status']}", "response": self.whole()})
 

@@ -17,9 +17,10 @@ from gateway.runs.rights import check_model, check_price
 from gateway.store import quotas
 from gateway.store.plan import new_run_id
 from gateway.streaming.jsontext import checked
-from gateway.upstream import relay
 from gateway.upstream.cost import cost_of
 from gateway.upstream.counting import TokenCount
+from gateway.upstream.embeddings import EmbeddingsRequest, embed, tokens_used
+from gateway.upstream.model_list import merged_models
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ T = TypeVar("T")
 class ModelRoutes(Routes):
     async def _listed_models(self, visit: Visit) -> list[Json]:
         key = self._gate.upstream_key(visit.headers)
-        models = await relay.merged_models(self._services.router, self._settings, key)
+        models = await merged_models(self._services.router, self._settings, key)
         return [model for model in models if visit.caller.may_use_model(model["id"])]
 
     @Operation("GET /v1/models", "The models of all upstreams", error=chat.DOOR.error)
@@ -42,11 +43,11 @@ class ModelRoutes(Routes):
         raise NotFound("model", visit.id)
 
     @Operation(
-        "POST /v1/embeddings", "OpenAI embeddings", [relay.EmbeddingsRequest], error=chat.DOOR.error
+        "POST /v1/embeddings", "OpenAI embeddings", [EmbeddingsRequest], error=chat.DOOR.error
     )
     async def _embeddings(self, visit: Visit) -> Response:
         services, caller, body = self._services, visit.caller, await visit.json()
-        check_model(caller, model := checked(body, relay.EmbeddingsRequest).model)
+        check_model(caller, model := checked(body, EmbeddingsRequest).model)
         key, id, router = self._gate.upstream_key(visit.headers), new_run_id(), services.router
         tokens, rates = 0, None
         if limited := quotas.is_limited(caller):
@@ -54,10 +55,10 @@ class ModelRoutes(Routes):
             rates = await router.rates(router.first_choice(model))
             await quotas.admit(services.store, caller, id, services.node)
         try:
-            asking = relay.embeddings(router, self._settings, body, key)
+            asking = embed(router, self._settings, body, key)
             answer = await _unless_left(visit, asking) or b""
             if limited:  # if the client left, no usage is reported, but the call is not free
-                tokens = relay.tokens_used(answer) or len(msgspec.json.encode(body)) // 4
+                tokens = tokens_used(answer) or len(msgspec.json.encode(body)) // 4
         finally:
             usage = {"prompt_tokens": tokens, "completion_tokens": 0, "total_tokens": tokens}
             services.writer.post(quotas.release(caller, id, tokens, cost_of(usage, rates) or 0))

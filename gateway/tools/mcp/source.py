@@ -104,5 +104,5 @@ def _usable(schema: Json) -> Json:
     try:
         Schema(schema)
     except ValueError:
-        return dict(modern(schema))
+        return modern(schema)
     return schema

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from gateway.dialects.json_schema import pointed_at
 from gateway.messages import Json, present
 from gateway.tools.endpoint import BLANK, FORM, JSON, Parameter
 from gateway.tools.names import Names
 from gateway.tools.schema import compact, modern
-from gateway.tools.shapes import pointed_at
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 """Reads a provider's refusal, and proposes the lessons that may cure it, the nearest first.
 
-A refusal may be about the model or about one caller's request. Only the first kind may change what
-other callers send, so a lesson that loses anything lasts only if the words rule the second out.
+A refusal may be about the model, or only about one caller's request. A lesson that loses anything
+is kept for other callers only if the refusal is clearly about the model.
 """
 
 import re
@@ -62,8 +62,10 @@ def _api(said: str, request: Outgoing) -> Iterator[Advice]:
 def _images(said: str) -> Iterator[Advice]:
     if re.search(r"image|vision|multimodal", said):
         is_blind = re.search(r"image input|not a multimodal|(this|certain) model|vision", said)
-        is_about_one = re.search(r"invalid image|format|size|large|exceed|process|type|\d", said)
-        yield Advice(lessons.NoToolImages(), bool(is_blind and not is_about_one))
+        is_about_request = re.search(
+            r"invalid image|format|size|large|exceed|process|type|\d", said
+        )
+        yield Advice(lessons.NoToolImages(), bool(is_blind and not is_about_request))
 
 
 def _history(said: str, request: Outgoing) -> Iterator[Advice]:
@@ -75,8 +77,8 @@ def _history(said: str, request: Outgoing) -> Iterator[Advice]:
         if re.search(r"role .?system", said):
             yield Advice(lessons.NoSystemRole(), bool(re.search("not support|unexpected", said)))
         if "cache_control" in said and NOT_TAKEN.search(said):
-            is_about_one = re.search(r"messages\.\d|tools\.\d+\.(?!custom)|cannot", said)
-            yield Advice(lessons.NoCacheMarks(), not is_about_one)
+            is_about_request = re.search(r"messages\.\d|tools\.\d+\.(?!custom)|cannot", said)
+            yield Advice(lessons.NoCacheMarks(), not is_about_request)
     elif request.dialect.name == "chat":
         if re.search(r"missing a .?thought_signature", said):
             yield Advice(lessons.SignCalls())
@@ -93,8 +95,8 @@ def _limits(said: str, request: Outgoing) -> Iterator[Advice]:
             yield Advice(lessons.UseResponses(least_tools=most + 1))
         yield Advice(lessons.LimitTools(most))
     if any(name in said for name in TOKEN_LIMITS) and (stated := _MOST_TOKENS.search(said)):
-        is_about_one = re.search("context|input|prompt|budget", said)
-        yield Advice(lessons.LimitTokens(int(stated[1])), not is_about_one)
+        is_about_request = re.search("context|input|prompt|budget", said)
+        yield Advice(lessons.LimitTokens(int(stated[1])), not is_about_request)
 
 
 def _room_to_answer(said: str) -> Iterator[Advice]:

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import encode
 
-from gateway.dialects.translation import text_part
+from gateway.dialects.common_shape import text_part
 from gateway.messages import Json
 from gateway.upstream.fitting.outgoing import Outgoing, decoded
 from gateway.upstream.request import ModelRequest
@@ -46,8 +46,8 @@ def mark(outgoing: Outgoing, request: ModelRequest, seen: Container[int]) -> int
     That is marked only if the upstream has `seen` it before.
     """
     body, preamble = outgoing.body, None
-    said = (m.role == "assistant" and not m.calls for m in request.messages)
-    goes_on = request.goes_on or bool(request.prompt.tools) or any(said)
+    answers = (m.role == "assistant" and not m.calls for m in request.messages)
+    goes_on = request.goes_on or bool(request.prompt.tools) or any(answers)
     if request.first_round and not goes_on:
         preamble = hash(encode([body["model"], body.get("tools"), body.get("system")]))
     if preamble is None or preamble in seen:
@@ -68,8 +68,8 @@ def _mark_preamble(body: Json) -> None:
 
 
 def _mark_history(body: Json, *, goes_on: bool) -> None:
-    """Where the last request ended, to read what that wrote: a later mark looks only 20 blocks
-    back. And at the end, if the history `goes_on`.
+    """One mark goes where the last request ended, to read what that one cached: a mark looks only
+    20 blocks back. Another goes at the end, if the history `goes_on`.
     """
     messages = body["messages"] = list(body["messages"])
     ends = [_last_request_end(messages), len(messages) - 1 if goes_on else -1]

@@ -29,6 +29,8 @@ class Advice(NamedTuple):
 
 
 class UseResponses(Lesson, frozen=True):
+    """A request with this many tools goes to the Responses API in place of chat."""
+
     least_tools: int
 
 
@@ -41,15 +43,15 @@ class ApplyStops(Lesson, frozen=True):
 
 
 class NoToolImages(Lesson, frozen=True):
-    """Or one picture from a tool would end a conversation with a model that cannot see."""
+    """Tools' images are left out, or one would end a conversation with a model that cannot see."""
 
 
 class NoCacheMarks(Lesson, frozen=True):
-    pass
+    """The gateway adds no `cache_control`."""
 
 
 class Drop(Lesson, frozen=True):
-    """With `value`, in JSON, only where the field has it; and only `beside` these other fields."""
+    """Drops a field: if given, only where it has `value` (as JSON) and stands `beside` these."""
 
     path: str
     value: bytes | None = None
@@ -157,7 +159,7 @@ class CloseObjects(Lesson, frozen=True):
 
 
 class NotStrict(Lesson, frozen=True):
-    """Each provider enforces its own subset of JSON Schema."""
+    """Turns `strict` off, since each provider can enforce only its own subset of JSON Schema."""
 
     def apply(self, request: Outgoing) -> None:
         def loose(tool: Json) -> Json:

@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 from msgspec.json import decode
 
 from gateway.dialects.base import Dialect
-from gateway.dialects.translation import text_part
+from gateway.dialects.common_shape import text_part
 from gateway.messages import Json
 
 HISTORY = ("messages", "input")

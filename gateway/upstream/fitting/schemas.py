@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.json import encode
 
+from gateway.dialects.json_schema import pointed_at, with_inner
 from gateway.messages import Json
 
 _CHOICES = ("anyOf", "oneOf")
@@ -13,7 +14,6 @@ _BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties"),
 )
-_NAMED = ("properties", "patternProperties", "$defs", "definitions")
 _INNER = ("items", "prefixItems", "additionalProperties", "allOf", *_CHOICES)
 
 
@@ -44,16 +44,8 @@ def closed(schema: Json) -> Json:
 
 
 def _each(schema: Json, change: Callable[[Json], Json]) -> Json:
-    def changed(node: object) -> object:
-        if isinstance(node, list):
-            return list(map(changed, node))
-        return _each(node, change) if isinstance(node, dict) else node
-
-    inner = {name: changed(schema[name]) for name in _INNER if name in schema}
-    for group in _NAMED:
-        if isinstance(named := schema.get(group), dict):
-            inner[group] = {name: changed(item) for name, item in named.items()}
-    return change(schema | inner)
+    """Conditions such as `if` and `not` are left alone: a change there could invert their sense."""
+    return change(with_inner(schema, lambda inner: _each(inner, change), _INNER))
 
 
 def _with_items(node: Json) -> Json:
@@ -114,10 +106,7 @@ def _target(reference: object, root: Json, followed: set[str]) -> object:
     if not isinstance(reference, str) or reference in followed or len(followed) > 100:
         return None
     followed.add(reference)
-    node: object = root
-    for step in reference.removeprefix("#/").split("/"):
-        node = node.get(step) if isinstance(node, dict) else None
-    return node
+    return pointed_at(root, reference)
 
 
 def _required(node: Json) -> list[str]:

@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.json import decode, encode
 from msgspec.structs import replace
 
-from gateway.dialects.translation import text_part
+from gateway.dialects.common_shape import text_part
 from gateway.messages import Json, Message
 from gateway.upstream.connection import Connection
 from gateway.upstream.fitting import schemas
@@ -83,7 +83,7 @@ def fit_fields(request: Outgoing) -> None:
     if type(limit := body.get("max_output_tokens")) is int and 0 < limit < _LEAST_OUTPUT_TOKENS:
         body["max_output_tokens"] = _LEAST_OUTPUT_TOKENS
     if is_anthropic:
-        if isinstance(heat := body.get("temperature"), int | float) and 1 < heat <= 2:
+        if isinstance(temperature := body.get("temperature"), int | float) and 1 < temperature <= 2:
             body["temperature"] = 1  # the top of this dialect's range
         change_output_schema(request, schemas.without_bounds)
 

@@ -7,9 +7,9 @@ from msgspec.json import encode
 
 from gateway.dialects import UPSTREAMS, hints
 from gateway.dialects.base import Dialect, ModelCall
+from gateway.dialects.translation import inexpressible
 from gateway.messages import Message
-from gateway.streaming import history
-from gateway.upstream.fitting import caching, upfront
+from gateway.upstream.fitting import caching, history, upfront
 from gateway.upstream.fitting.lessons import (
     ApplyStops,
     Lesson,
@@ -30,6 +30,7 @@ def reads_calls(request: ModelRequest, target: Target) -> bool:
 
 
 def relayed(request: ModelRequest, target: Target) -> Written:
+    """As the client wrote it."""
     dialect, forwards = target.connection.dialect, not reads_calls(request, target)
     call = _call(request, target, dialect, request.messages, dialect.legal_id, forwards)
     body = encode(dialect.request(call))
@@ -88,7 +89,7 @@ def _call(
 ) -> ModelCall:
     prompt = request.prompt
     if prompt.opaque and prompt.dialect != dialect.name:
-        raise history.inexpressible(prompt.opaque, dialect.name)
+        raise inexpressible(prompt.opaque, dialect.name)
     messages = history.fit(
         messages,
         dialect=dialect.name,

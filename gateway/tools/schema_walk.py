@@ -3,29 +3,15 @@
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import unquote
 
+from gateway.dialects.json_schema import pointed_at
 from gateway.messages import Json
 
 Step = str | int
 """A key of an object, or an index of an array."""
 
 
-def pointed_at(root: Json, reference: object) -> Any:
-    """What a `$ref` within the same document names, or `None`."""
-    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
-        return None
-    node: Any = root
-    try:
-        for word in reference.split("/")[1:]:
-            word = unquote(word).replace("~1", "/").replace("~0", "~")
-            node = node[int(word) if isinstance(node, list) else word]
-    except (LookupError, TypeError, ValueError):
-        return None
-    return node
-
-
-def steps(value: object) -> Iterable[tuple[Step, Any]]:
+def _steps(value: object) -> Iterable[tuple[Step, Any]]:
     if isinstance(value, dict):
         return value.items()
     return enumerate(value) if isinstance(value, list) else ()
@@ -104,13 +90,13 @@ def _below(part: Json, step: Step) -> list[object]:
     ]
 
 
-def _leads_out_of_sight(root: Json, part: Json) -> bool:
+def _cannot_be_followed(root: Json, part: Json) -> bool:
     is_lost = "$ref" in part and pointed_at(root, part["$ref"]) is None
     return is_lost or "$dynamicRef" in part or "$recursiveRef" in part
 
 
 def size(value: object) -> int:
-    return 1 + sum(size(inner) for _, inner in steps(value))
+    return 1 + sum(size(inner) for _, inner in _steps(value))
 
 
 def effort(root: Json, value: object) -> float:
@@ -123,11 +109,11 @@ def effort(root: Json, value: object) -> float:
     def count(part: object, value: object) -> float:
         if not isinstance(part, dict):
             return 0
-        if _leads_out_of_sight(root, part) and isinstance(value, dict | list):
+        if _cannot_be_followed(root, part) and isinstance(value, dict | list):
             return math.inf
         if (key := (id(part), id(value))) not in known:
             known[key] = 1  # for a schema that leads back to itself
-            below = [count(s, inner) for step, inner in steps(value) for s in _below(part, step)]
+            below = [count(s, inner) for step, inner in _steps(value) for s in _below(part, step)]
             beside = [count(other, value) for other in _beside(root, part)]
             known[key] += sum(below) + (max(beside) if "discriminator" in part else sum(beside))
         return known[key]

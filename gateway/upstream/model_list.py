@@ -1,25 +1,18 @@
-"""The upstream calls that involve no run: listing models, and embeddings."""
+"""The models that the upstreams list."""
 
 import asyncio
-from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
 
-from gateway.commands import Name
 from gateway.config.settings import Settings
 from gateway.errors import UpstreamError
 from gateway.messages import Json
 from gateway.streaming import jsontext
 from gateway.upstream.connection import Connection
-from gateway.upstream.router import Attempts, Router, Target
+from gateway.upstream.router import Router, Target
 
 _MOST_PAGES = 20
-
-
-class EmbeddingsRequest(msgspec.Struct):
-    model: Name
-    input: str | list[Any]
 
 
 class _Listing(msgspec.Struct):
@@ -74,33 +67,3 @@ async def merged_models(router: Router, settings: Settings, key: str | None) -> 
         raise failure
     ordered = {settings.model: unlisted(settings.model)} | models
     return [{"object": "model", "created": 0} | model for model in ordered.values()]
-
-
-async def embeddings(router: Router, settings: Settings, body: Json, key: str | None) -> bytes:
-    """Never from a fallback: another model's vectors would not be comparable."""
-    first = router.first_choice(body["model"])
-    request = msgspec.json.encode(body | {"model": first.model})
-    limit, timeout = settings.limits.reply_bytes, first.connection.settings.timeout
-    attempts = Attempts(router, [first], key)
-    while True:
-        try:
-            return await first.connection.fetch(
-                "/embeddings", request, key, limit=limit, timeout=timeout
-            )
-        except UpstreamError as error:
-            await attempts.failed(error, repeatable=True)
-
-
-class _Counted(msgspec.Struct):
-    total_tokens: int = 0
-
-
-class _Embeddings(msgspec.Struct):
-    usage: _Counted
-
-
-def tokens_used(answer: bytes) -> int:
-    try:
-        return msgspec.json.decode(answer, type=_Embeddings).usage.total_tokens
-    except msgspec.DecodeError:
-        return 0

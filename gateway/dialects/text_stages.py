@@ -2,7 +2,7 @@
 
 from gateway.dialects.anthropic import blocks, writer
 from gateway.errors import BadRequest
-from gateway.messages import Json, Prompt
+from gateway.messages import Prompt
 from gateway.streaming.assembler import Assembler
 from gateway.streaming.stages import StopSequences, TextStage, ThinkTags
 from gateway.streaming.text_calls import TextCalls
@@ -19,11 +19,6 @@ def stages_for(
     if reads_calls:
         stages.append(_call_stage(reply, prompt))
     return stages
-
-
-def wants_json(prompt: Prompt) -> bool:
-    shape: Json = prompt.options.get("response_format") or {}
-    return shape.get("type") not in (None, "text")
 
 
 def _stop_stage(reply: Assembler, prompt: Prompt, sequences: list[str]) -> TextStage:
