@@ -15,7 +15,7 @@ from gateway.store.run_record import Record
 
 
 class Eraser:
-    """It works on a full store, and one that was broken off can be asked for again."""
+    """It works on a full store. An erasure that was broken off can be asked for again."""
 
     def __init__(self, services: Services, runs: Runs) -> None:
         self._services = services
@@ -35,7 +35,10 @@ class Eraser:
     async def conversation(self, caller: Caller, name: str) -> None:
         """Its runs go with it, those of failed turns too, since they hold the same words."""
         runs = await lists.members(self._store, run_lists.index_of(caller.account, name))
-        existed = await StoredConversation(caller.account, name).erase(self._store)
+        stored = StoredConversation(caller.account, name)
+        if run := await stored.open_run(self._store):
+            await self._abandon_stuck(await Record.each(self._store, [run]))
+        existed = await stored.erase(self._store)
         if not (await self._erase_runs(caller, runs) or existed):
             raise NotFound("conversation", name)
 
@@ -77,20 +80,31 @@ class Eraser:
         """No record tells where a drop-in run is, so every node is asked."""
         store, note = self._store, nodes.stopping_all_of(user.account)
         if others := await store.beat() - {self._services.node}:
-            await store.commit([Change(nodes.telling(node, note), erases=True) for node in others])
+            await store.commit(
+                [Change(nodes.telling(node, note), even_if_full=True) for node in others]
+            )
         while self._runs.node.stop_all_of(user.account) or others:
             await self._pause()
             others &= await store.beat()
             others = {node for node in others if note in await nodes.inbox(store, node)}
 
     async def _ended(self, records: list[Record]) -> list[Record]:
+        """Cancels those that are open, and gives their records once all are closed."""
         for record in records:
             if record.node:
                 await self._runs.cancel_record(record)
         while any(record.node for record in records):
+            await self._abandon_stuck(records)
             await self._pause()
             records = await Record.each(self._store, [record.run for record in records])
         return records
+
+    async def _abandon_stuck(self, records: list[Record]) -> None:
+        """Their ends wait for room in the store, which perhaps only erasing will make."""
+        for record in (each for each in records if each.is_stuck):
+            change = run_changes.abandoning(self._services.settings.runs, record)
+            if not any(await self._store.commit([change])):
+                self._runs.node.recorded.pop(record.run, None)
 
     async def _pause(self) -> None:
         if self._runs.node.drained:

@@ -182,7 +182,10 @@ class Node:
 
     async def _audit(self) -> None:
         """The store may differ on which runs are here, after a freeze or a write with no reply."""
+        unclosed = self.recorded.keys() - self.runs.keys()
         listed = await nodes.open_runs(self._store, self._id)
+        for id in unclosed - listed.keys() - self.runs.keys():  # erased through another node
+            self.recorded.pop(id, None)
         for id, run in self.runs.items():
             if id not in listed and run.task and run.journal.unsaved:
                 self._services.writer.save_soon(run.journal.unsaved)  # refused, if the run is lost

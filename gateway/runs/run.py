@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 
 from msgspec import UNSET
@@ -151,9 +152,8 @@ class Run:
             self.recorder.trace.run_ended(done)
             on_end(self)
         if done and hooks.after_run:
-            family.set(
-                Family(self.id, self.plan.caller, self.family.depth)
-            )  # one that is not cancelled
+            # The run's own family may be cancelled, and would cancel any run that a hook starts.
+            family.set(Family(self.id, self.plan.caller, self.family.depth))
             hooks.tell(hooks.after_run, done, context_of(self.plan))
 
     async def _converse(self) -> None:
@@ -205,6 +205,10 @@ class Run:
             done = replace(done, reason="error", error=self._noted(error.failure))
             journal.amend_last(done)
             unsaved.writes[-len(closing) :] = self._closing(done)
+            if journal.unsaved:
+                with suppress(StoreError):
+                    stuck = run_record.marking_stuck(self.id, self._services.node)
+                    await self._services.store.commit([stuck])
         self._move("tell")
         journal.release(gate)
         return done

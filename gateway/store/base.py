@@ -18,7 +18,7 @@ UPGRADE = "upgrade"
 """While records of an earlier format remain, this key's field `from` names that format."""
 
 LONGEST = 1e10
-"""Seconds. A server refuses a time that would overflow."""
+"""The longest expiry or lease, in seconds. A server would refuse one that overflows."""
 
 EXPIRY_SECONDS = 0.25
 """How much of a beat may go to removing what has expired."""
@@ -120,25 +120,25 @@ NEWEST: Place = (2**53, "")
 class Change(Struct, frozen=True):
     """All of `writes` if all of `guards` hold, or none. With `sync`, it outlasts a power cut.
 
-    With `erases`, what it adds is little, and is needed to remove something.
+    `even_if_full` is for the few bytes that must be written before something can be removed.
     """
 
     writes: Sequence[Write]
     guards: Sequence[Guard] = ()
     sync: bool = False
-    erases: bool = False
+    even_if_full: bool = False
 
 
-def only_removes(changes: Sequence[Change]) -> bool:
-    """A full store takes such a commit, since that is how room is made."""
+def is_taken_when_full(changes: Sequence[Change]) -> bool:
+    """A full store still takes a commit that removes, since that is how room is made."""
     return any(change.writes for change in changes) and all(
-        change.erases or isinstance(write, Delete | Unset | Unappend | Unindex)
+        change.even_if_full or isinstance(write, Delete | Unset | Unappend | Unindex)
         for change in changes
         for write in change.writes
     )
 
 
-def refusals(changes: Sequence[Change], places: Sequence[int]) -> list[Guard | None]:
+def failed_guards(changes: Sequence[Change], places: Sequence[int]) -> list[Guard | None]:
     """From a server's answer: for each change, the place from 1 of its failed guard, or 0."""
     return [c.guards[at - 1] if at else None for c, at in zip(changes, places, strict=True)]
 
@@ -163,7 +163,7 @@ class Store(Protocol):
     async def commit(self, changes: Sequence[Change]) -> list[Guard | None]:
         """Apply the changes in order. For each, the first guard that did not hold.
 
-        A full store refuses any commit, even an empty one, unless it `only_removes`.
+        A full store refuses any commit, even an empty one, unless it `is_taken_when_full`.
         """
 
     async def get(self, keys: Sequence[str], only: Sequence[str] = ()) -> list[dict[str, bytes]]:

@@ -165,6 +165,9 @@ class StoredConversation:
     def listing(self, at: int, seconds: float | None) -> Write:
         return Index(self._index, self._name, at, seconds)
 
+    async def open_run(self, store: Store) -> str:
+        return (await store.get([self._key], ["run"]))[0].get("run", b"").decode()
+
     async def describe(self, store: Store) -> Conversation:
         [fields] = await store.get([self._key], ["size", "run"])
         if not fields:
@@ -205,7 +208,7 @@ class StoredConversation:
                 writes.append(
                     Set(key, "system", encode(system)) if system else Unset(key, "system")
                 )
-            change = Change(writes, [Equals(key, "size", fields.get("size"))], erases=True)
+            change = Change(writes, [Equals(key, "size", fields.get("size"))], even_if_full=True)
             if not writes or not any(await store.commit([change])):
                 return
 

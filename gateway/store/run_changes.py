@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gateway.config.settings import RunSettings
 from gateway.engine.executor import OUTCOME_UNKNOWN
 from gateway.engine.progress import Progress
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, NotFound
 from gateway.events import Done
 from gateway.store import nodes, owners, quotas, responses, rounds, run_lists, run_record
 from gateway.store.attempts import Attempt
@@ -101,6 +101,14 @@ def closing(
         forget = fruitless or (harmless and not progress.had_side_effect)
         writes += [Delete(key)] if forget else owners.keeping(key, settings.retention, plan.owner)
     return writes
+
+
+def abandoning(settings: RunSettings, record: run_record.Record) -> Change:
+    """Closes a stuck run, so that it can be erased. Its words, which did not fit, are left out."""
+    wordless = replace(record.progress(), messages=[])
+    done = Done(record.run, 0, "error", "", None, NotFound("run", record.run).failure)
+    writes = closing(settings, record.node, record.plan(), wordless, done)
+    return Change(writes, [run_record.held_by(record.run, record.node)], even_if_full=True)
 
 
 def _attempt_ending(

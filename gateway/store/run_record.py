@@ -1,7 +1,8 @@
 """A run in the store, and the writes to each of its fields.
 
 run:ID   fields: plan, progress, node (until it ends), last and ending (once it has), cancel,
-         crashes, request:CALL, answer:CALL, steer:N, and heard (how many of those the run has)
+         crashes, request:CALL, answer:CALL, steer:N, heard (how many of those the run has), and
+         stuck (the node on which it has ended, if the store refused that end)
 """
 
 from collections.abc import Iterable, Sequence
@@ -41,6 +42,7 @@ class Record:
         self.node = fields["node"].decode() if "node" in fields else None
         self.last = int(fields["last"]) if "last" in fields else None
         self.is_cancelled = "cancel" in fields
+        self.is_stuck = "node" in fields and fields.get("stuck") == fields["node"]
         self.heard = int(fields.get("heard", 0))
         self.crashes = int(fields.get("crashes", 0))
 
@@ -102,14 +104,20 @@ def handing_over(run: str, old: str | None, new: str, due: float = 0) -> list[Wr
 
 def taking_over(run: str, old: str, new: str) -> Change:
     crash = [] if old == nodes.PARKED else [Add(key_of(run), "crashes", 1)]
-    return Change([*handing_over(run, old, new), *crash], [held_by(run, old)])
+    return Change([*handing_over(run, old, new), *crash], [held_by(run, old)], even_if_full=True)
 
 
 def parking(run: str, node: str, due: float, awaited: list[str]) -> Change:
     """Unless it has just been cancelled, or one of these calls answered."""
     commands = [cancelling(run), *(answering(run, call, None) for call in awaited)]
     guards = [held_by(run, node), *(Equals(c.key, c.field, None) for c in commands)]
-    return Change(handing_over(run, node, nodes.PARKED, due), guards)
+    return Change(handing_over(run, node, nodes.PARKED, due), guards, even_if_full=True)
+
+
+def marking_stuck(run: str, node: str) -> Change:
+    """Tells every node that the run can be erased, though its record is still open."""
+    mark = Set(key_of(run), "stuck", node.encode())
+    return Change([mark], [held_by(run, node)], even_if_full=True)
 
 
 def planning(plan: Plan) -> Write:
@@ -152,4 +160,5 @@ def cancelling(run: str) -> Set:
 def commanding(run: str, node: str, command: Set) -> Change:
     """Only the first counts. The run's node is told at once, since the writer may die next."""
     guards = [held_by(run, node), Equals(command.key, command.field, None)]
-    return Change([command, *nodes.telling(node, nodes.Note(run, command.field))], guards, True)
+    writes = [command, *nodes.telling(node, nodes.Note(run, command.field))]
+    return Change(writes, guards, sync=True, even_if_full=command == cancelling(run))

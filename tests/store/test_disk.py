@@ -14,7 +14,8 @@ import pytest
 from gateway.store.backends.sqlite import SqliteStore
 from gateway.store.base import Append, Change, Delete, Set
 from tests.support.model import says
-from tests.support.steps import answers_with, eventually, kill, refusal
+from tests.support.servers import until
+from tests.support.steps import answers_with, eventually, kill, outline, pausing, refusal, rest
 
 SECRET = "the-cat-is-called-Quillon. "
 LONG = SECRET * (100_000 // len(SECRET))
@@ -151,6 +152,7 @@ async def test_a_write_that_is_too_large_for_the_disk_fails_no_other(model, disk
 
     await asyncio.gather(*map(chat, "abcdef"))
     assert refusal(await large) == (503, "store_unavailable")
+    assert (await gateway.http.delete("/v1/conversations/large")).is_success
 
 
 async def test_a_disk_full_of_the_stores_own_data(model, disk, tmp_path):
@@ -169,3 +171,25 @@ async def test_a_disk_full_of_the_stores_own_data(model, disk, tmp_path):
     await eventually(expiry_made_room_for_five)
     await health_becomes(200, gateway)
     assert (await gateway.http.get("/v1/conversations/1")).json()["messages"][1]["content"] == LONG
+
+
+async def test_a_conversation_whose_last_run_could_not_be_closed_is_deleted(model, disk):
+    model.script(says(SECRET), talking := pausing(), says("Hello"))
+    gateway = await disk.serve()
+    assert (await say(gateway, "chat")).is_success
+    async with gateway.stream(message=SECRET, conversation="chat") as events:
+        run = (await until(events, "token"))[0]["run"]
+        disk.fill()
+        await health_becomes(503, gateway)
+        assert (await gateway.http.delete("/v1/conversations/chat")).status_code == 409
+        talking.go.set()
+        assert (await rest(events))[-1]["error"]["code"] == "store_unavailable"
+
+    assert (await gateway.http.delete("/v1/conversations/chat")).is_success
+    assert (await gateway.http.get(f"/v1/runs/{run}/events")).status_code == 404
+    await erased_soon(disk.folder)
+    (disk.folder / "filler").unlink()
+    await health_becomes(200, gateway)
+    assert (await say(gateway, "chat")).is_success
+    messages = (await gateway.http.get("/v1/conversations/chat")).json()["messages"]
+    assert outline(messages) == [("user", "hi"), ("assistant", "Hello")]

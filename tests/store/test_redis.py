@@ -19,6 +19,7 @@ from tests.support.steps import (
     answers_with,
     begin,
     eventually,
+    kill,
     pausing,
     refusal,
     rest,
@@ -71,6 +72,32 @@ async def test_a_full_server_applies_all_of_a_change_or_none(redis, cleanup):
     assert await store.beat() == {"node_a"}
     await store.commit([Change([Delete(key) for key in keys])])
     assert not any(await store.get(keys))
+
+
+@pytest.mark.parametrize("holder", ["alive", "stopped", "killed"])
+async def test_open_runs_are_erased_from_a_full_server(model, node, process, redis, holder):
+    """One run is talking and one waits, and the node that is asked has neither."""
+    model.script(pausing(), uses(REFUND))
+    home = await (process if holder == "killed" else node)(redis.url, lease=1)
+    other = await node(redis.url, lease=1)
+    talking, _ = await begin(home, "token", conversation="c", detach=True)
+    waiting, _ = await begin(home, "tool_request", conversation="d")
+    if holder == "stopped":
+        await home.app.close()
+    await redis.command("CONFIG", "SET", "maxmemory", "1")
+    if holder == "killed":
+        await kill(home)
+
+    async with asyncio.timeout(20):
+        for run in (talking, waiting):
+            assert (await other.http.delete(f"/v1/runs/{run}")).is_success
+    assert await redis.command("KEYS", "*run_*") == []
+    for gateway in (other, home) if holder == "alive" else (other,):
+        await answers_with(404, lambda g=gateway: g.http.get(f"/v1/runs/{talking}/events"))
+    await redis.command("CONFIG", "SET", "maxmemory", "0")
+    model.script(says("Hello"))
+    for name in "cd":
+        assert (await other.run(conversation=name))[-1]["text"] == "Hello"
 
 
 async def test_an_outage_starts_no_side_effect_and_spares_other_runs(model, node, redis, ledger):

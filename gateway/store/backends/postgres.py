@@ -25,7 +25,7 @@ from gateway.store.base import (
     Guard,
     Place,
     check_format,
-    refusals,
+    failed_guards,
 )
 
 _TIMEOUT = 5
@@ -118,7 +118,7 @@ class PostgresStore:
 
     async def commit(self, changes: Sequence[Change]) -> list[Guard | None]:
         [(places,)] = await self._call("commit_changes", *columns(changes))
-        return refusals(changes, places)
+        return failed_guards(changes, places)
 
     async def get(self, keys: Sequence[str], only: Sequence[str] = ()) -> list[dict[str, bytes]]:
         found: list[dict[str, bytes]] = [{} for _ in keys]

@@ -27,7 +27,7 @@ from gateway.store.base import (
     Guard,
     Place,
     check_format,
-    refusals,
+    failed_guards,
 )
 
 _FORMAT, _LEASES = f"{PREFIX}format", f"{PREFIX}leases"
@@ -76,7 +76,7 @@ class RedisStore:
 
     async def commit(self, changes: Sequence[Change]) -> list[Guard | None]:
         [places] = await self._ask(scripts.commit(changes))
-        return refusals(changes, places)
+        return failed_guards(changes, places)
 
     async def get(self, keys: Sequence[str], only: Sequence[str] = ()) -> list[dict[str, bytes]]:
         if only:

@@ -25,7 +25,7 @@ from gateway.store.base import (
     Unindex,
     Unset,
     Write,
-    only_removes,
+    is_taken_when_full,
 )
 
 Argument = str | bytes | int | float
@@ -135,7 +135,7 @@ def commit(changes: Sequence[Change]) -> Command:
         arguments.append(len(commands))
         for name, target, *rest in commands:
             arguments += 2 + len(rest), name, keys.setdefault(target, len(keys) + 1), *rest
-    flags = _EVEN_IF_FULL if only_removes(changes) else _UNLESS_FULL
+    flags = _EVEN_IF_FULL if is_taken_when_full(changes) else _UNLESS_FULL
     return "EVAL", flags + _COMMIT, len(keys), *keys, *arguments
 
 

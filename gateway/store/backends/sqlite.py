@@ -24,7 +24,7 @@ from gateway.store.base import (
     Place,
     Unappend,
     check_format,
-    only_removes,
+    is_taken_when_full,
 )
 
 T = TypeVar("T")
@@ -152,7 +152,7 @@ class SqliteStore:
 
     def _commit(self, changes: Sequence[Change]) -> list[Guard | None]:
         db, disk = self._db, self._disk
-        write = self._remove if (removes := only_removes(changes)) else self._transact
+        write = self._remove if (removes := is_taken_when_full(changes)) else self._transact
         if disk and removes:
             disk.has_deleted |= any(
                 isinstance(w, Delete | Unappend) for c in changes for w in c.writes
