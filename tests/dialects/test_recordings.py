@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gateway.streaming import marks
 from tests.dialects.apps import APPS
 from tests.support.dialects import history
 from tests.support.model import Reply
@@ -58,7 +59,9 @@ async def _through(app, recording, dialect):
     assert (seen.text, seen.reasoning) == (expected["text"], expected["reasoning"])
     assert seen.finish == ("length" if recording.is_cut else "tools" if seen.calls else "stop")
     assert len(seen.calls) == len(recording.calls) + len(recording.invalid)
-    recording.check_calls(seen.calls[: len(recording.calls)])
+    # Where the client cannot hold a signature, the id's mark is how the gateway finds it again.
+    calls = [(marks.split(id)[0] if seen.reasoning else id, *rest) for id, *rest in seen.calls]
+    recording.check_calls(calls[: len(recording.calls)])
     total, cached, out = seen.tokens
     counted = total - cached if dialect == "anthropic" else total
     assert {"input": counted, "output": out} == expected["usage"]

@@ -186,15 +186,23 @@ class ResponseReader(Reader):
         if item.is_call:
             self._name_call(item, raw)
             self._complete_arguments(item, raw)
-        elif not item.streamed:
-            for holder in ("summary", "content"):
-                parts = raw.get(holder) if fields.type in ("message", "reasoning") else None
-                for position, part in enumerate(convert(parts or [], list[Json])):
-                    if prose := PROSE.get(text_of(part.get("type"))):
-                        self._close_part(item, prose, position, part)
+        elif fields.type in ("message", "reasoning") and not (item.streamed and self.door):
+            self._read_unsaid(item, raw)
         item.fields, item.is_done = raw, True
         self._part = self._place = None
         self._forward(item, {"type": "response.output_item.done", "item": raw})
+
+    def _read_unsaid(self, item: _Item, raw: Json) -> None:
+        """The history keeps the whole item, so a filter must see what only its end holds."""
+        streamed = {holder for holder, _ in item.streamed}
+        for holder in ("summary", "content"):
+            parts = None if holder in streamed else raw.get(holder)
+            for position, part in enumerate(convert(parts or [], list[Json])):
+                prose = PROSE.get(text_of(part.get("type")))
+                if prose and not (
+                    streamed and text_of(part.get(prose.field)) in self.reply.reasoning
+                ):
+                    self._close_part(item, prose, position, part)
 
     def _add_arguments(self, item: _Item | None, fragment: str) -> None:
         if item and item.is_call:

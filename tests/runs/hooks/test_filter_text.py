@@ -11,7 +11,7 @@ from gateway import Gateway, Refuse, hooks, tool
 from gateway.events import Reasoning, Token
 from gateway.streaming.sentences import LONGEST
 from gateway.testing import ScriptedModel, reasoning
-from tests.support.dialects import DIALECTS, HI, answer
+from tests.support.dialects import DIALECTS, HI, answer, sse
 from tests.support.model import DROP, Reply, call, end, says, token
 from tests.support.servers import only, until
 
@@ -116,3 +116,26 @@ async def test_a_stop_sequence_still_ends_the_answer(dialect, model, start):
     body = {"messages": HI, "stop_sequences": ["END"]}
     message = (await gateway.http.post("/v1/messages", json=body)).json()
     assert (message["content"][0]["text"], message["stop_sequence"]) == ("<On [card] >", "END")
+
+
+@pytest.mark.parametrize(
+    ("raw", "shown"), [("4111 1111 1111 1111", "<Hm. ><[card]>"), ("Hm. ", "<Hm. >")]
+)
+async def test_reasoning_that_only_a_closing_item_holds_is_filtered(raw, shown, model, start):
+    item = {
+        "type": "reasoning",
+        "id": "rs_1",
+        "summary": [{"type": "summary_text", "text": "Hm. "}],
+    }
+    item["content"] = [{"type": "reasoning_text", "text": raw}]
+    events = sse(
+        {"type": "response.reasoning_summary_text.delta", "item_id": "rs_1", "delta": "Hm. "},
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {}},
+    )
+    model.script(Reply(events), answer("responses", "Hello"))
+    gateway = await start(hooks=[mask], upstream={"dialect": "responses"})
+    events = await gateway.run(conversation="c")
+    await gateway.run(conversation="c")
+    assert "".join(event["text"] for event in only(events, "reasoning")) == shown
+    assert "4111" not in str(model.requests[1].body)
