@@ -37,7 +37,7 @@ class Eraser:
         runs = await lists.members(self._store, run_lists.index_of(caller.account, name))
         stored = StoredConversation(caller.account, name)
         if run := await stored.open_run(self._store):
-            await self._abandon_stuck(await Record.each(self._store, [run]))
+            await self._close_stuck(await Record.each(self._store, [run]))
         existed = await stored.erase(self._store)
         if not (await self._erase_runs(caller, runs) or existed):
             raise NotFound("conversation", name)
@@ -94,15 +94,15 @@ class Eraser:
             if record.node:
                 await self._runs.cancel_record(record)
         while any(record.node for record in records):
-            await self._abandon_stuck(records)
+            await self._close_stuck(records)
             await self._pause()
             records = await Record.each(self._store, [record.run for record in records])
         return records
 
-    async def _abandon_stuck(self, records: list[Record]) -> None:
+    async def _close_stuck(self, records: list[Record]) -> None:
         """Their ends wait for room in the store, which perhaps only erasing will make."""
         for record in (each for each in records if each.is_stuck):
-            change = run_changes.abandoning(self._services.settings.runs, record)
+            change = run_changes.closing_stuck(self._services.settings.runs, record)
             if not any(await self._store.commit([change])):
                 self._runs.node.recorded.pop(record.run, None)
 

@@ -87,4 +87,5 @@ class Follower:
         record = await Record.load(self._store, run)
         self._is_over = record.last is not None
         if record.node and record.node != nodes.PARKED and not attached:
-            await self._store.commit([Change(nodes.telling(record.node, nodes.Note(run, "watch")))])
+            note = nodes.Note(run, nodes.WATCH)
+            await self._store.commit([Change(nodes.telling(record.node, note))])

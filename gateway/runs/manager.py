@@ -22,7 +22,7 @@ from gateway.runs.services import Services
 from gateway.runs.starter import Starter
 from gateway.runs.steering import steer
 from gateway.runs.subscription import Subscription
-from gateway.store import responses, run_changes, run_lists, run_record
+from gateway.store import responses, run_lists, run_names, run_record
 from gateway.store.base import Set
 from gateway.store.event_log import all_events
 from gateway.store.plan import Plan
@@ -111,7 +111,7 @@ class Runs:
         return record
 
     async def latest(self, caller: Caller, alias: str) -> Record | None:
-        run = await run_changes.latest_under(self._store, caller.account, alias)
+        run = await run_names.latest_under(self._store, caller.account, alias)
         with suppress(NotFound):
             return await self.record(caller, run) if run else None
         return None
@@ -211,12 +211,12 @@ class Runs:
         while record.node:
             change = run_record.commanding(id, record.node, command)
             change = replace(change, writes=[*change.writes, *unlisted])
-            [refusal] = await self._store.commit([change])
-            if not refusal:
+            [failed] = await self._store.commit([change])
+            if not failed:
                 with suppress(StoreError):  # only sooner than the chores would
                     await self.node.look(id)
-            if refusal != run_record.held_by(id, record.node):
-                return not refusal
+            if failed != run_record.held_by(id, record.node):
+                return not failed
             record = await Record.load(self._store, id)
         return False
 

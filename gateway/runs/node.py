@@ -142,7 +142,7 @@ class Node:
             if run.id not in self.runs:
                 if not unsaved.writes:
                     del self.recorded[run.id]
-            elif run.task and unsaved.refused:
+            elif run.task and unsaved.failed_guard:
                 run.leave()
             elif run.task and (unsaved.events or unsaved.writes):
                 writer.save_soon(unsaved)
@@ -152,12 +152,13 @@ class Node:
     async def _read_inbox(self, always: bool = False) -> None:
         if not (self.recorded or always) or not (notes := await nodes.inbox(self._store, self._id)):
             return
-        for id, why in list(notes):
-            if not id and self.stop_all_of(why):
-                notes.remove(nodes.Note(id, why))
-            elif id and why != "watch":
-                await self.look(id)
-            elif run := self.runs.get(id):
+        for note in list(notes):
+            if not note.run:  # from `stopping_all_of`
+                if self.stop_all_of(note.why):
+                    notes.remove(note)  # unread, for as long as any of those runs is left
+            elif note.why != nodes.WATCH:
+                await self.look(note.run)
+            elif run := self.runs.get(note.run):
                 _watch(run)
         await self._store.commit([nodes.having_read(self._id, notes)])
 

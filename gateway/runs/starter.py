@@ -13,7 +13,7 @@ from gateway.runs.node import Node
 from gateway.runs.offer import offer
 from gateway.runs.run import Run
 from gateway.runs.services import Services
-from gateway.store import conversations, quotas, run_changes
+from gateway.store import conversations, quotas, run_changes, run_names
 from gateway.store.conversations import StoredConversation
 from gateway.store.plan import Plan, new_run_id
 from gateway.store.run_record import held_by
@@ -35,7 +35,7 @@ class Starter:
         key = None
         if sender.idempotency_key:
             self._permitted(request, sender.caller)
-            key = run_changes.idempotency_key(sender.caller.account, sender.idempotency_key)
+            key = run_names.idempotency_key(sender.caller.account, sender.idempotency_key)
             if earlier := await self._earlier_run(key, sender):
                 return earlier
         plan, tools = await self.plan(request, sender, key)
@@ -95,7 +95,7 @@ class Starter:
             raise GatewayError(503, "overloaded", message, retry_after="1")
 
     async def _earlier_run(self, key: str, sender: Sender) -> str | None:
-        return await run_changes.started_with(self._store, key, sender.fingerprint)
+        return await run_names.started_with(self._store, key, sender.fingerprint)
 
     async def _with_history(self, plan: Plan, tools: Toolset, earlier: list[Message]) -> Plan:
         store, request = self._store, plan.request
@@ -145,8 +145,7 @@ class Starter:
             if unsaved:
                 settings = services.settings.runs
                 opening = run_changes.opening(settings, services.node, plan, sender.fingerprint)
-                unsaved.writes, unsaved.guards = list(opening.writes), list(opening.guards)
-                await services.writer.save(unsaved)
+                await services.writer.save(unsaved.take(opening))
                 unsaved.guards = [held_by(plan.id, services.node)]
         except BaseException as error:
             if unsaved:

@@ -1,4 +1,9 @@
-"""Where runs and conversations outlive the process."""
+"""Where runs and conversations outlive the process.
+
+`base.py` says what a store must do, and `backends/` does it. Each kind of record is a module, whose
+first lines give its keys. There, a function named with -ing, such as `saving`, does no I/O: it
+returns writes, so that its caller can commit those of several records as one change.
+"""
 
 from pathlib import Path
 

@@ -22,7 +22,11 @@ _MOST_RETRIES = 20
 
 
 class Attempt(Struct, frozen=True):
-    """`number` counts from 0. `rounds` is the run whose stored rounds a retry may go on from."""
+    """`digest` is of the request, and `number` counts the SDK's attempts at it from 0.
+
+    `has_acted` says that a side effect has begun. `rounds` is the run whose stored rounds a retry
+    may go on from.
+    """
 
     digest: str
     run: str
@@ -46,7 +50,7 @@ class Attempt(Struct, frozen=True):
         return [Set(self.key, self.field, encode(self)), Expire(self.key, DAY)]
 
     def following(self, seen: "Seen", earlier: "Attempt | None", lapsed: "list[Attempt]") -> Change:
-        """Takes the place of an earlier attempt that has ended, or else of any that is going."""
+        """Replaces `earlier`. With none, it bars earlier attempts from starting side effects."""
         key, writes, guards = self.key, self._saving(), [seen.unchanged]
         writes += [Unset(key, other.field) for other in lapsed]
         if earlier:
@@ -67,7 +71,7 @@ class Attempt(Struct, frozen=True):
         return Change(writes, [is_free], sync=True)
 
     def withdrawing(self) -> list[Write]:
-        """It was refused before it ran, so what it inherited is there for the next."""
+        """For one that was refused before it ran: the next retry gets what this one inherited."""
         return self.ending(has_acted=self.has_acted, is_answered=False, rounds=self.rounds)
 
     def ending(self, *, has_acted: bool, is_answered: bool, rounds: str | None) -> list[Write]:
@@ -81,7 +85,7 @@ class Attempt(Struct, frozen=True):
 
 
 class Seen(NamedTuple):
-    """All attempts at the same request, whoever's they are, and that none has acted since."""
+    """All attempts at one request, whoever's they are, and a guard that none has acted since."""
 
     attempts: list[Attempt]
     unchanged: Guard

@@ -41,7 +41,7 @@ PREFIX = "conversation:"
 _TITLE_CHARS = 100
 
 
-class _Turn(Struct, frozen=True):
+class _StoredTurn(Struct, frozen=True):
     run: str
     start: int
     messages: list[Message]
@@ -71,7 +71,7 @@ class ConversationSummary(Struct, frozen=True):
     updated: int
 
 
-_decode_turn = msgspec.json.Decoder(_Turn).decode
+_decode_turn = msgspec.json.Decoder(_StoredTurn).decode
 
 
 def index_of(account: str) -> str:
@@ -92,7 +92,10 @@ class StoredConversation:
         self._index = index_of(account)
 
     async def with_history(self, store: Store, plan: Plan, budget: int) -> Plan:
-        """The latest system messages and the last turn are sent whatever the budget."""
+        """Puts the stored turns before the plan's own messages, up to `budget` characters.
+
+        The latest system messages and the last turn are sent whatever the budget.
+        """
         [fields] = await store.get([self._key])
         size, new, rewind = int(fields.get("size", 0)), plan.history, plan.request.rewind
         room = max(budget - history.size(new), 1)
@@ -116,8 +119,11 @@ class StoredConversation:
 
     async def _latest(
         self, store: Store, size: int, room: int, rewind: int
-    ) -> tuple[dict[int, _Turn], dict[int, _Turn]]:
-        """Enough turns to fill the room, and the last `rewind` apart. Removed turns leave gaps."""
+    ) -> tuple[dict[int, _StoredTurn], dict[int, _StoredTurn]]:
+        """Enough of the latest turns to fill `room`, and apart from them the last `rewind` turns.
+
+        Removed turns leave gaps in the numbers, so it may have to reach further back.
+        """
         reach = room + 1
         while True:
             turns = await self.turns(store, max(size - reach, 0)) if size else {}
@@ -126,9 +132,9 @@ class StoredConversation:
                 return turns, replaced
             reach *= 2
 
-    async def turns(self, store: Store, after: int = 0) -> dict[int, _Turn]:
+    async def turns(self, store: Store, after: int = 0) -> dict[int, _StoredTurn]:
         """By their numbers, oldest first."""
-        page, turns = 1000, dict[int, _Turn]()
+        page, turns = 1000, dict[int, _StoredTurn]()
         while True:
             [entries] = await store.read([(self._log, after)], page)
             turns |= {end: _decode_turn(data) for end, data in entries}
@@ -137,6 +143,7 @@ class StoredConversation:
             after = entries[-1][0]
 
     def claiming(self, plan: Plan) -> Change:
+        """Fails if a run is going, or a turn was added since the plan's history was read."""
         key = self._key
         size = b"%d" % plan.conversation_size if plan.conversation_size else None
         writes = [Set(key, "run", plan.id.encode()), *self._keeping(None)]
@@ -144,7 +151,7 @@ class StoredConversation:
         return Change([*writes, *owners.enrolling(plan.caller)], guards)
 
     def releasing(self, plan: Plan, turn: list[Message], seconds: float | None) -> list[Write]:
-        """With no turn, it stays as it was."""
+        """Ends the claim, and adds the run's turn if it has one."""
         key, log, start = self._key, self._log, plan.conversation_size
         writes: list[Write] = [Unset(key, "run")]
         if not (turn or start):
@@ -152,7 +159,7 @@ class StoredConversation:
         if turn:
             end = start + history.size(turn)
             writes += [Unappend(log, number) for number in plan.replaced]
-            writes += [Append(log, end, encode(_Turn(plan.id, start, turn)))]
+            writes += [Append(log, end, encode(_StoredTurn(plan.id, start, turn)))]
             writes += [Set(key, "size", b"%d" % end)]
             if (system := [m for m in turn if m.is_system] or plan.restored_system) is not None:
                 writes.append(Set(key, "system", encode(system)))
@@ -178,7 +185,7 @@ class StoredConversation:
         turns = [*stored.values()]
         if run:
             plan = (await Record.load(store, run)).plan()
-            going = _Turn(run, 0, plan.request.prompt.messages)
+            going = _StoredTurn(run, 0, plan.request.prompt.messages)
             turns = [*_without(stored, plan.replaced).values(), going]
         conversation = Conversation(self._name, [], run, [])
         for turn in turns:
@@ -234,16 +241,16 @@ async def summaries(
     return await lists.page(store, index_of(account), paging, rows)
 
 
-def _without(turns: dict[int, _Turn], numbers: list[int]) -> dict[int, _Turn]:
+def _without(turns: dict[int, _StoredTurn], numbers: list[int]) -> dict[int, _StoredTurn]:
     return {number: turn for number, turn in turns.items() if number not in numbers}
 
 
-def _latest_system(turns: dict[int, _Turn]) -> list[Message]:
+def _latest_system(turns: dict[int, _StoredTurn]) -> list[Message]:
     each = ([m for m in turn.messages if m.is_system] for turn in reversed(turns.values()))
     return next(filter(None, each), [])
 
 
-def _within(turns: dict[int, _Turn], room: int, budget: int) -> list[_Turn]:
+def _within(turns: dict[int, _StoredTurn], room: int, budget: int) -> list[_StoredTurn]:
     """Old turns are left out a quarter of the budget at a time, so that a cached prompt lasts."""
     step, cut = budget // 4 + 1, 0
     for end, turn in reversed(turns.items()):

@@ -11,15 +11,19 @@ from gateway.store.base import Change, Expire, Fewer, Set, Store, Unset, Write
 
 PARKED = "parked"
 """Stands in for the node of a run that waits on a `tool_request` while no process holds it."""
+WATCH = "watch"
+"""Says that a subscriber on another node still follows the run."""
 
 
 class Note(NamedTuple):
+    """`why` is the field that was written, such as `cancel`, or `WATCH`."""
+
     run: str
     why: str
 
 
 def stopping_all_of(account: str) -> Note:
-    """Has no run. It stays in the inbox until all of that account's runs have ended."""
+    """A note with no run. It stays in the inbox until all of that account's runs have ended."""
     return Note("", account)
 
 

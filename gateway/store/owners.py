@@ -1,7 +1,7 @@
 """What is stored for each end user beside runs and conversations, so that it can be erased.
 
 owned:ACCOUNT   an index of keys, each for as long as the key lasts
-users:ACCOUNT   an index of the accounts under one that has a parent itself, as a team has
+users:ACCOUNT   for a team (an end user with users of its own), an index of their accounts
 """
 
 from gateway.callers import Caller
@@ -30,18 +30,18 @@ async def with_its_users(store: Store, caller: Caller) -> list[Caller]:
 
 
 def caller_in(text: str) -> tuple[Caller, str]:
-    """For a text that starts with an account: its caller, with no rights known, and the rest."""
+    """Reads back the `Caller.account` that starts a text: `3:key/2:u1:rest` gives u1, and `rest`.
+
+    The caller's rights are not known.
+    """
     caller = None
     while True:
         length, _, text = text.partition(":")
-        end = int(length)
-        caller, joint, text = (
-            Caller(text[:end], parent=caller),
-            text[end : end + 1],
-            text[end + 1 :],
-        )
-        if joint != "/":
-            return caller, text
+        name, text = text[: int(length)], text[int(length) :]
+        caller = Caller(name, parent=caller)
+        if not text.startswith("/"):
+            return caller, text[1:]
+        text = text[1:]
 
 
 async def erase(store: Store, owner: Caller) -> int:
@@ -53,4 +53,5 @@ async def erase(store: Store, owner: Caller) -> int:
 
 
 def striking_off(owner: Caller) -> list[Write]:
+    """Undoes `enrolling`."""
     return [Unindex(f"users:{team.account}", owner.account) for team in owner.lineage[1:-1]]

@@ -64,16 +64,17 @@ async def admit(store: Store, caller: Caller, run: str, node: str) -> None:
             guards.append(Fewer(key := f"running:{account}", quota.concurrent_runs))
             writes.append(Set(key, run, node.encode()))
     # Counts are cleared of what has lapsed only when they stand in the way.
-    while refusal := (await store.commit([Change(writes, guards)]))[0]:
-        if isinstance(refusal, Below):
-            is_usd = refusal.field == "usd"
-            limit = f"${refusal.limit / _BILLION:g}" if is_usd else f"{refusal.limit} tokens"
+    while failed := (await store.commit([Change(writes, guards)]))[0]:
+        if isinstance(failed, Below):
+            is_usd = failed.field == "usd"
+            limit = f"${failed.limit / _BILLION:g}" if is_usd else f"{failed.limit} tokens"
             raise _exceeded(f"{limit} a day", DAY - now % DAY)
-        assert isinstance(refusal, Fewer)
-        await store.commit([Change(await _lapsed(store, refusal, now))])
+        assert isinstance(failed, Fewer)
+        await store.commit([Change(await _lapsed(store, failed, now))])
 
 
 async def _lapsed(store: Store, full: Fewer, now: float) -> list[Write]:
+    """Clears a count of old requests or of dead nodes' runs. Raises 429 if it is still full."""
     [counted] = await store.get([full.key])
     if full.key.startswith("recent:"):
         lapsed = [run for run, at in counted.items() if float(at) <= now - 60]

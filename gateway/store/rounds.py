@@ -3,8 +3,8 @@
 rounds:ACCOUNT:RUN  one field: all the messages that the run added
 rounds:DIGEST       for a history that ends in an answer, the runs that gave it, each under a
                     digest of its messages. A record from format 1 has the messages themselves.
-digests:ACCOUNT     there while this owner may have such a record, which spares all others the
-                    hashing of their histories. Format 1 named no owner, so its ACCOUNT is empty.
+digests:ACCOUNT     exists while this owner may have such a record, so that nobody else's history
+                    need be hashed. Format 1 named no owner, so its ACCOUNT is empty.
 """
 
 import hashlib
@@ -31,8 +31,9 @@ class Trail:
     """A client's history so far, hashed only if a digest is asked for.
 
     It begins anew at each answer that names its run, since clients rewrite what lies further back.
-    `is_private` says that no other end user can have the same history. Any other leads only to a
-    lone message, which has nothing but the model's own thoughts on that very history.
+
+    `is_private` says that no other end user can have the same history. One that is not private may
+    only lead to a single message, which holds no tool's result, only what the model itself wrote.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -59,13 +60,9 @@ def _essence(message: Message) -> bytes:
     """What stays the same however an SDK writes the message back."""
     chat = message.chat
     calls = [
-        (
-            call["id"],
-            call["function"]["name"],
-            history.arguments_in(call["function"].get("arguments")),
-        )
+        (call["id"], function["name"], history.arguments_in(function.get("arguments")))
         for call in message.calls
-        if call.get("function")
+        if (function := call.get("function"))
     ]
     parts = chat["content"] if isinstance(chat.get("content"), list) else ()
     media = [part.get(part["type"]) for part in parts if part["type"] != "text"]
@@ -101,7 +98,7 @@ def saving(plan: Plan, progress: Progress, is_answered: bool, seconds: float) ->
 
 
 def _hides_something(progress: Progress) -> bool:
-    """Tool rounds, or calls whose signatures the client was not given."""
+    """Whether the client missed tool rounds, or the signatures of its own calls."""
     if len(added := progress.messages) != 1:
         return bool(added)
     return bool(added[0].calls and added[0].native and not progress.was_forwarded)
@@ -124,7 +121,7 @@ def noting_ownerless_digests(seconds: float) -> list[Write]:
 async def of_digests(
     store: Store, account: str, digests: Sequence[str]
 ) -> dict[str, list[Message]]:
-    """Only where exactly one record matches."""
+    """A digest that several different records share gives nothing: any could be the wrong one."""
     records = await store.get([PREFIX + digest for digest in digests]) if digests else []
     values = {d: f.popitem()[1] for d, f in zip(digests, records, strict=True) if len(f) == 1}
     found = {digest: _decode_messages(v) for digest, v in values.items() if v.startswith(b"[")}

@@ -1,54 +1,18 @@
-"""What is written when a run opens, closes and is erased. Each is one atomic change.
-
-idempotency:DIGEST    the run that a caller's key started, and a digest of its request
-alias:ACCOUNT:NAME    fields: run, the latest under a name of the client's; shown, the latest whose
-                      end reached a client that had to come back for it
-"""
-
-from hashlib import sha256
+"""What is written when a run opens, closes and is erased. Each is one atomic change."""
 
 from msgspec.structs import replace
 
 from gateway.config.settings import RunSettings
 from gateway.engine.executor import OUTCOME_UNKNOWN
 from gateway.engine.progress import Progress
-from gateway.errors import GatewayError, NotFound
+from gateway.errors import NotFound
 from gateway.events import Done
-from gateway.store import nodes, owners, quotas, responses, rounds, run_lists, run_record
+from gateway.store import nodes, owners, quotas, responses, rounds, run_lists, run_names, run_record
 from gateway.store.attempts import Attempt
 from gateway.store.base import Change, Delete, Equals, Expire, Guard, Set, Store, Write
 from gateway.store.conversations import StoredConversation
 from gateway.store.event_log import log_of
 from gateway.store.plan import Plan
-
-
-def idempotency_key(account: str, given: str) -> str:
-    return f"idempotency:{sha256(f'{account}:{given}'.encode()).hexdigest()}"
-
-
-async def started_with(store: Store, key: str, fingerprint: str) -> str | None:
-    [fields] = await store.get([key])
-    if fields and fields["request"].decode() != fingerprint:
-        message = "This Idempotency-Key was already used with a different request."
-        raise GatewayError(422, "idempotency_key_reused", message)
-    return fields["run"].decode() if fields else None
-
-
-def _alias_key(account: str, alias: str) -> str:
-    return f"alias:{account}:{alias}"
-
-
-async def latest_under(store: Store, account: str, alias: str) -> str:
-    return (await store.get([_alias_key(account, alias)]))[0].get("run", b"").decode()
-
-
-async def was_shown(store: Store, account: str, alias: str, run: str) -> bool:
-    return (await store.get([_alias_key(account, alias)]))[0].get("shown") == run.encode()
-
-
-def showing(account: str, alias: str, run: str) -> Change:
-    key = _alias_key(account, alias)
-    return Change([Set(key, "shown", run.encode())], [Equals(key, "run", run.encode())])
 
 
 def opening(settings: RunSettings, node: str, plan: Plan, fingerprint: str) -> Change:
@@ -65,7 +29,7 @@ def opening(settings: RunSettings, node: str, plan: Plan, fingerprint: str) -> C
         guards += claim.guards
         writes += claim.writes
     if request.alias:
-        alias = _alias_key(account, request.alias)
+        alias = run_names.alias_key(account, request.alias)
         writes += [Set(alias, "run", run), Expire(alias, settings.retention)]
     return Change(writes, guards)
 
@@ -73,7 +37,7 @@ def opening(settings: RunSettings, node: str, plan: Plan, fingerprint: str) -> C
 def closing(
     settings: RunSettings, node: str | None, plan: Plan, progress: Progress, done: Done
 ) -> list[Write]:
-    """`node` holds the run, if it is recorded."""
+    """`node` is the one that holds the run, or `None` if the run is not recorded."""
     request = plan.request
     writes = quotas.release(plan.caller, plan.id, progress.tokens_spent, progress.usd_spent)
     answered = not done.error and done.reason != "cancelled"
@@ -103,7 +67,7 @@ def closing(
     return writes
 
 
-def abandoning(settings: RunSettings, record: run_record.Record) -> Change:
+def closing_stuck(settings: RunSettings, record: run_record.Record) -> Change:
     """Closes a stuck run, so that it can be erased. Its words, which did not fit, are left out."""
     wordless = replace(record.progress(), messages=[])
     done = Done(record.run, 0, "error", "", None, NotFound("run", record.run).failure)
@@ -114,7 +78,10 @@ def abandoning(settings: RunSettings, record: run_record.Record) -> Change:
 def _attempt_ending(
     attempt: Attempt, plan: Plan, progress: Progress, done: Done, answered: bool
 ) -> list[Write]:
-    """An answer that was sent has most likely arrived, so a retry may well be someone else's."""
+    """Says whether a retry may go on from this run's rounds.
+
+    An answer that was sent has most likely arrived, so a retry may well be another end user's.
+    """
     is_wanted = done.reason == "cancelled" or (answered and plan.owner.parent)
     is_known = all(message.text != OUTCOME_UNKNOWN for message in progress.messages)
     left = plan.id if is_wanted and is_known else None
@@ -122,13 +89,16 @@ def _attempt_ending(
 
 
 def finishing(plan: Plan, done: Done, seconds: float | None, has_asked: bool) -> list[Write]:
-    """A run that has asked its client, or rewound, has other runs' words in its stored plan."""
+    """Ends a run's record, and keeps it for so many seconds."""
     writes = [*run_record.ending(done), *run_lists.listing(plan, seconds)]
+    # Such a plan has other runs' words, which must not outlast their erasure.
     if has_asked or plan.restored_system:
         writes.append(run_record.planning(replace(plan.brief(), restored_system=None)))
     for key in run_record.key_of(plan.id), log_of(plan.id):
-        is_listed = not plan.request.drop_in
-        writes += [Expire(key, seconds)] if is_listed else owners.keeping(key, seconds, plan.owner)
+        if plan.request.drop_in:  # it is in no list, so erasure must find it by its owner
+            writes += owners.keeping(key, seconds, plan.owner)
+        else:
+            writes.append(Expire(key, seconds))
     return writes
 
 
@@ -138,8 +108,8 @@ async def erasing(store: Store, record: run_record.Record) -> list[Write]:
     account, alias = plan.caller.account, plan.request.alias
     writes = [*erasing_what_it_left(account, run), *run_lists.unlisting(plan)]
     writes += run_lists.unlisting_requests(plan.caller, run, [*record.requests()])
-    if alias and await latest_under(store, account, alias) == run:
-        writes.append(Delete(_alias_key(account, alias)))
+    if alias and await run_names.latest_under(store, account, alias) == run:
+        writes.append(Delete(run_names.alias_key(account, alias)))
     return [*writes, Delete(run_record.key_of(run)), Delete(log_of(run))]
 
 

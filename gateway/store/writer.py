@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from typing import Self
 
 from gateway.errors import StoreError
 from gateway.events import Event
@@ -26,10 +27,10 @@ class Unsaved:
 
     __slots__ = (
         "events",
+        "failed_guard",
         "guards",
         "log",
         "offered",
-        "refused",
         "saved",
         "sync",
         "waiters",
@@ -45,10 +46,15 @@ class Unsaved:
         self.guards: list[Guard] = []
         self.waiters: list[asyncio.Future[None]] = []
         self.sync = False
-        self.refused: Guard | None = None
+        self.failed_guard: Guard | None = None
+
+    def take(self, change: Change) -> Self:
+        self.writes, self.guards = list(change.writes), list(change.guards)
+        return self
 
     def change(self) -> Change:
-        size, self.offered = _EVENTS_PER_ENTRY, self.events[-1].seq if self.events else self.saved
+        self.offered = self.events[-1].seq if self.events else self.saved
+        size = _EVENTS_PER_ENTRY
         pages = (self.events[at : at + size] for at in range(0, len(self.events), size))
         entries = [Append(self.log, page[-1].seq, entry_of(page)) for page in pages]
         return Change([*entries, *self.writes], self.guards, self.sync)
@@ -60,10 +66,11 @@ class StoreWriter:
         self._due: dict[Unsaved, None] = {}
         self._task: asyncio.Task[None] | None = None
         self.failed: dict[Unsaved, None] = {}
+        """What the store did not take, in order. It waits here for `retry`."""
         self.is_failing = False
 
     def save(self, unsaved: Unsaved, *, sync: bool = False) -> asyncio.Future[None]:
-        """A barrier: done once all that the unsaved holds now is stored."""
+        """A barrier: done once all that `unsaved` holds now is stored."""
         waiter = asyncio.get_running_loop().create_future()
         unsaved.waiters.append(waiter)
         unsaved.sync |= sync
@@ -78,8 +85,7 @@ class StoreWriter:
 
     async def try_once(self, change: Change) -> None:
         """In turn with all else that is written, but not tried again if it fails."""
-        unsaved = Unsaved()
-        unsaved.writes, unsaved.guards = list(change.writes), list(change.guards)
+        unsaved = Unsaved().take(change)
         try:
             await self.save(unsaved, sync=change.sync)
         finally:
@@ -93,9 +99,7 @@ class StoreWriter:
     def post(self, writes: Sequence[Write], guards: Sequence[Guard] = ()) -> None:
         """Store these as soon as the store allows, with nobody waiting."""
         if writes:
-            unsaved = Unsaved()
-            unsaved.writes, unsaved.guards = list(writes), list(guards)
-            self.save_soon(unsaved)
+            self.save_soon(Unsaved().take(Change(writes, guards)))
 
     def retry(self) -> None:
         failed, self.failed = self.failed, {}
@@ -132,7 +136,7 @@ class StoreWriter:
             if events and not outcome:
                 unsaved.saved = unsaved.events[events - 1].seq
             del unsaved.events[:events], unsaved.writes[:writes]
-            unsaved.refused = outcome
+            unsaved.failed_guard = outcome
             self.failed.pop(unsaved, None)
             _wake(waiters, GuardFailed(outcome) if outcome else None)
 

@@ -24,7 +24,7 @@ from gateway.errors import GatewayError, NotFound
 from gateway.events import ToolResult, ToolStart
 from gateway.messages import Json
 from gateway.runs.subscription import Subscription
-from gateway.store import run_changes
+from gateway.store import run_names
 from gateway.store.event_log import all_events
 from gateway.store.run_record import Record
 
@@ -74,7 +74,7 @@ class FrontEndRoutes(Routes):
         record = await self._runs.latest(caller, alias)
         if not record or (record.last is not None and not record.requests()):
             return Response(status_code=204)
-        if await run_changes.was_shown(self._store, caller.account, alias, record.run):
+        if await run_names.was_shown(self._store, caller.account, alias, record.run):
             return Response(status_code=204)
         writer = UiMessageWriter()
         writer.rejoin(record.answers(), may_pause=record.last is None)
@@ -86,7 +86,7 @@ class FrontEndRoutes(Routes):
         self, caller: Caller, alias: str, subscription: Subscription, writer: Writer
     ) -> _Stream:
         stream = _Stream(subscription, writer, native.error_body, self._settings.runs, resumed=True)
-        shown = run_changes.showing(caller.account, alias, subscription.run)
+        shown = run_names.showing(caller.account, alias, subscription.run)
         stream.on_done = partial(self._store.commit, [shown])
         return stream
 

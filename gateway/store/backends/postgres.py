@@ -13,7 +13,7 @@ import asyncpg
 
 from gateway.config.redaction import public_url
 from gateway.errors import ConfigError, StoreError
-from gateway.store.backends.postgres_steps import KEPT, columns, short
+from gateway.store.backends.postgres_steps import NAME_BYTES, columns, shortened
 from gateway.store.base import (
     EXPIRY_SECONDS,
     FORMAT,
@@ -122,29 +122,29 @@ class PostgresStore:
 
     async def get(self, keys: Sequence[str], only: Sequence[str] = ()) -> list[dict[str, bytes]]:
         found: list[dict[str, bytes]] = [{} for _ in keys]
-        rows = await self._call("get_fields", [*map(short, keys)], [*map(short, only)])
+        rows = await self._call("get_fields", [*map(shortened, keys)], [*map(shortened, only)])
         for place, field, value in rows:
             found[place - 1][field.decode()] = value
         return found
 
     async def read(self, cursors: Sequence[tuple[str, int]], limit: int) -> list[list[Entry]]:
         pages: list[list[Entry]] = [[] for _ in cursors]
-        keys, afters = [short(key) for key, _ in cursors], [after for _, after in cursors]
+        keys, afters = [shortened(key) for key, _ in cursors], [after for _, after in cursors]
         for place, seq, data in await self._call("read_logs", keys, afters, limit):
             pages[place - 1].append((seq, data))
         return pages
 
     async def page(self, key: str, after: Place | None, limit: int) -> list[Place]:
         at, member = after or NEWEST
-        rows = await self._call("read_index", short(key), at, short(member), limit)
+        rows = await self._call("read_index", shortened(key), at, shortened(member), limit)
         return [(at, member.decode()) for at, member in rows]
 
     async def walk(self, prefix: str) -> AsyncIterator[dict[str, float | None]]:
-        start = head = prefix.encode()[:KEPT]
+        start = head = prefix.encode()[:NAME_BYTES]
         while (rows := await self._call("read_keys", start)) and rows[0][0].startswith(head):
             keys = {key.decode(): left for key, left in rows}
             yield {key: left for key, left in keys.items() if key.startswith(prefix)}
-            start = short(rows[-1][0].decode()) + b"\0"
+            start = shortened(rows[-1][0].decode()) + b"\0"
 
     async def beat(self) -> set[str]:
         [(live,)] = await self._call("beat", self._node, self._lease)

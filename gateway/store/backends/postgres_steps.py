@@ -10,18 +10,18 @@ from gateway.store.base import LONGEST, Change, Guard, Write
 
 Step = tuple[Any, ...]
 
-KEPT = 400
-"""Bytes of a name that are kept as they are."""
+NAME_BYTES = 400
+"""A longer name is cut here and ends in its hash, since Postgres limits what it indexes."""
 _END = ("end", *[None] * 7)
 
 
-def short(name: str) -> bytes:
-    """Fit for an index, and still different for different names."""
+def shortened(name: str) -> bytes:
     data = name.encode()
-    return data if len(data) <= KEPT else data[:KEPT] + hashlib.sha256(data).digest()
+    return data if len(data) <= NAME_BYTES else data[:NAME_BYTES] + hashlib.sha256(data).digest()
 
 
 def columns(changes: Sequence[Change]) -> list[Step]:
+    """One array for each parameter. A row is a guard, a write, or the end of a change."""
     steps = [step for c in changes for step in (*map(_step, c.guards), *map(_step, c.writes), _END)]
     return list(zip(*steps, strict=True)) or [()] * len(_END)
 
@@ -30,7 +30,7 @@ def _step(part: Guard | Write) -> Step:
     """Each kind has at most one name, one payload and one number."""
     given = asdict(part).get
     name = given("field", given("member", ""))
-    short_key, short_name, life = short(part.key), short(name), given("seconds")
+    short_key, short_name, life = shortened(part.key), shortened(name), given("seconds")
     return (
         type(part).__name__,
         short_key,
@@ -38,6 +38,6 @@ def _step(part: Guard | Write) -> Step:
         given("value", given("data")),
         given("seq") or given("at") or given("amount") or given("limit", 0),
         life and min(life, LONGEST),
-        part.key.encode() if len(short_key) > KEPT else None,
-        name.encode() if len(short_name) > KEPT else None,
+        part.key.encode() if len(short_key) > NAME_BYTES else None,
+        name.encode() if len(short_name) > NAME_BYTES else None,
     )

@@ -152,7 +152,8 @@ class SqliteStore:
 
     def _commit(self, changes: Sequence[Change]) -> list[Guard | None]:
         db, disk = self._db, self._disk
-        write = self._remove if (removes := is_taken_when_full(changes)) else self._transact
+        removes = is_taken_when_full(changes)
+        write = self._remove if removes else self._transact
         if disk and removes:
             disk.has_deleted |= any(
                 isinstance(w, Delete | Unappend) for c in changes for w in c.writes
@@ -170,6 +171,7 @@ class SqliteStore:
                 db.execute("PRAGMA synchronous = NORMAL")
 
     def _transact(self, work: Callable[[], T], *, again: bool = True) -> T:
+        """On a full disk it gives up the reserve, and tries once more."""
         try:
             with self._db as db:
                 db.execute("BEGIN IMMEDIATE")
