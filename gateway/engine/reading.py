@@ -50,7 +50,7 @@ def read_call(call: Call, config: RunConfig) -> ToolCall:
 def _client_schema(name: str, config: RunConfig) -> Schema | None:
     """An end user's schema is not evaluated: one can be written to take for ever."""
     functions = (tool.get("function") or {} for tool in config.request.prompt.tools)
-    parameters = next(f.get("parameters") for f in functions if f.get("name") == name)
+    parameters = next((f.get("parameters") for f in functions if f.get("name") == name), None)
     try:
         return Schema(parameters, rounds=True) if parameters and config.caller.trusted else None
     except ValueError:

@@ -171,6 +171,15 @@ async def test_a_custom_tool_at_the_chat_door(dialect, model, gateway_on):
         ]
 
 
+async def test_a_custom_tool_at_the_native_door(model, gateway_on):
+    model.script(answer("anthropic", Use("patch", {"input": PATCH})))
+    gateway = await gateway_on("anthropic")
+    tools = [{"type": "custom", "custom": {"name": "patch"}}]
+    async with gateway.stream(message="hi", tools=tools) as events:
+        asked = await anext(e async for e in events if e["type"] in ("tool_request", "done"))
+    assert (asked["type"], asked.get("arguments")) == ("tool_request", {"input": PATCH})
+
+
 @pytest.mark.parametrize("dialect", ["chat", "responses"])
 async def test_a_deferred_tool_with_a_long_name_is_called_by_that_name(dialect, model, gateway_on):
     name = f"mcp__{'server' * 12}__read"
