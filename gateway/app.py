@@ -24,7 +24,7 @@ from gateway.observe.monitor import Monitor
 from gateway.runs.hooks.calling import Hooks
 from gateway.runs.manager import Runs
 from gateway.runs.services import Services
-from gateway.store import make_store, store_name, with_store
+from gateway.store import make_store, with_store
 from gateway.store.backends.default_file import app_of
 from gateway.store.base import Store
 from gateway.store.format_1 import to_format_2
@@ -74,10 +74,7 @@ class Gateway(InProcess):
         if not (auth is None or callable(auth)):
             raise ConfigError(f"`auth`: Expected a function, got `{type(auth).__name__}`")
         self._auth = auth
-        for given in tools:  # as a tool, it would guard nothing
-            if hasattr(getattr(given, "function", given), HOOK_MARK):
-                name = getattr(given, "name", None) or getattr(given, "__name__", given)
-                raise ConfigError(f"{name} is a hook: give it in `hooks`, not in `tools`.")
+        _refuse_hooks_among(tools)
         sources, named = build_sources(self.settings.tools, self.settings.mcp, tools)
         self._registry = Registry(sources, named, self.settings.tools.max_offered)
         modules = self.settings.tools.modules
@@ -106,7 +103,8 @@ class Gateway(InProcess):
         self.gate = Gate(settings, store, self._auth)
         self.doors = Doors(self.services, self.manager, self.gate, self.monitor)
         self._exit = GracefulExit(self.manager.node.drain, settings.runs.shutdown)
-        self._fresh_in: int | None = os.getpid()
+        self._unused_in: int | None = os.getpid()
+        """The process that assembled these parts, until it has started them."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -127,10 +125,11 @@ class Gateway(InProcess):
         async with self._starting, AsyncExitStack() as stack:
             if self._started:
                 return
-            if self._fresh_in != os.getpid():  # used before, or inherited through a fork
-                in_memory = store_name(self.settings) == "memory"
+            if self._unused_in != os.getpid():  # used before, or inherited through a fork
+                in_memory = self.settings.store == "memory"
                 self._assemble(self.services.store if in_memory else make_store(self.settings))
-            services, node, self._fresh_in = self.services, self.manager.node, None
+            services, node = self.services, self.manager.node
+            self._unused_in = None
             await services.store.open(services.node)
             stack.push_async_callback(services.store.close)
             await upgrade(services.store, {1: to_format_2})
@@ -174,12 +173,19 @@ class Gateway(InProcess):
     async def _lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         try:
-            await self.start()
+            await self.__aenter__()
         except (ConfigError, StoreError) as error:
             await send({"type": "lifespan.startup.failed", "message": str(error)})
             return
-        self._exit.install()
         await send({"type": "lifespan.startup.complete"})
         await receive()
         await self.close()
         await send({"type": "lifespan.shutdown.complete"})
+
+
+def _refuse_hooks_among(tools: Sequence[object]) -> None:
+    """Given as a tool, a hook would guard nothing."""
+    for given in tools:
+        if hasattr(getattr(given, "function", given), HOOK_MARK):
+            name = getattr(given, "name", None) or getattr(given, "__name__", given)
+            raise ConfigError(f"{name} is a hook: give it in `hooks`, not in `tools`.")

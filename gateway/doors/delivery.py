@@ -16,7 +16,7 @@ from gateway.doors.socket_writer import SocketWriter, expire, wire_of
 from gateway.errors import Failure
 from gateway.events import Done, Event
 from gateway.messages import Json
-from gateway.runs.starter import stopping
+from gateway.runs.node import stopping
 from gateway.runs.subscription import Subscription
 
 T = TypeVar("T")
@@ -131,9 +131,8 @@ class RunStream:
 
     async def _stream(self, scope: Scope, receive: Receive, send: Send) -> None:
         subscription, settings, task = self._subscription, self._settings, asyncio.current_task()
-        ended = not self._resumed and await subscription.opening(settings.heartbeat)
-        if ended and ended.error:
-            return await error_response(ended.error, self._error_body)(scope, receive, send)
+        if not self._resumed and (failure := await subscription.early_failure(settings.heartbeat)):
+            return await error_response(failure, self._error_body)(scope, receive, send)
         await send({"type": "http.response.start", "status": 200, "headers": self._head()})
         if scope["method"] == "HEAD":
             return await send({"type": "http.response.body"})
@@ -176,6 +175,8 @@ class RunStream:
 
 
 class RunResult:
+    """The response for a client that does not stream: one body, once the run has ended."""
+
     def __init__(self, subscription: Subscription, collector: Collector, error_body: ErrorBody):
         self._subscription = subscription
         self._collector = collector

@@ -1,6 +1,5 @@
 """An HTTP route: how it is declared, and what is done before and after its handler."""
 
-import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +8,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.callers import Caller
-from gateway.commands import NoFields, Sender
+from gateway.commands import NoFields
 from gateway.dialects import native
 from gateway.doors.auth import Gate
 from gateway.doors.body import read_body
 from gateway.doors.delivery import ErrorBody, error_response
+from gateway.doors.senders import headers_of
 from gateway.doors.uploads import Uploads
 from gateway.errors import BadRequest, GatewayError
 from gateway.messages import Json
@@ -22,43 +22,6 @@ from gateway.streaming.jsontext import checked, decode_request
 JSON, SSE = "application/json", "text/event-stream"
 
 _NOBODY = Caller("", models=(), tools=(), approve=False, trusted=False)
-
-
-def headers_of(scope: Scope) -> dict[str, str]:
-    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-
-
-def sender_of(
-    gate: Gate,
-    caller: Caller,
-    door: str,
-    headers: dict[str, str],
-    key: str | None,
-    body: Json,
-    size: int = 0,
-) -> Sender:
-    fingerprint = ""
-    if key:
-        if len(key) > 256:
-            raise BadRequest("The idempotency key is longer than 256 characters.")
-        digest = hashlib.sha256(f"{door}\n{headers.get('x-gateway-tools')}\n".encode())
-        digest.update(msgspec.json.encode(body, order="sorted"))
-        fingerprint = digest.hexdigest()
-    trace: dict[str, str] | None = None
-    if "traceparent" in headers:
-        trace = {name: headers[name] for name in ("traceparent", "tracestate") if name in headers}
-    upstream_key = gate.upstream_key(headers)
-    return Sender(caller, door, key, fingerprint, upstream_key, trace, *_retrying(headers), size)
-
-
-def _retrying(headers: dict[str, str]) -> tuple[int | None, float]:
-    """OpenAI's and Anthropic's SDKs count their attempts. By default each waits 600 s."""
-    count = headers.get("x-stainless-retry-count", "")[:9]
-    if not count.isdecimal():
-        return None, 0
-    timeout = headers.get("x-stainless-read-timeout") or headers.get("x-stainless-timeout", "")
-    seconds = timeout.partition(".")[0][:9]
-    return int(count), int(seconds) if seconds.isdecimal() else 600
 
 
 class Visit:
@@ -78,7 +41,7 @@ class Visit:
         return str(self.request.path_params["id"])
 
     async def json(self, *exact: str) -> Json:
-        """No body at all counts as one with no fields."""
+        """An empty body counts as `{}`. Numbers under the `exact` fields keep all their digits."""
         declared, uploads = self.headers.get("content-length", ""), self._uploads
         body = await read_body(self.request.receive, declared, uploads)
         self.size = len(body)
@@ -114,7 +77,7 @@ def operations(group: type) -> list[Operation]:
 
 
 async def _refuse_extras(visit: Visit, query: Sequence[str]) -> None:
-    """A misspelt `?user=` would delete the wrong conversation."""
+    """For a command with no body. A misspelt `?user=` would delete the wrong conversation."""
     checked(await visit.json(), NoFields)
     for name in visit.request.query_params:
         if name not in (*query, "token"):

@@ -12,8 +12,8 @@ from gateway.callers import LOCAL, Caller
 from gateway.client import Events, Methods, decode_event
 from gateway.dialects import native
 from gateway.doors.auth import OWN_CALLER, Gate
-from gateway.doors.endpoint import sender_of
 from gateway.doors.routing import Doors
+from gateway.doors.senders import sender_of
 from gateway.errors import BadRequest, GatewayError
 from gateway.events import Token
 from gateway.messages import Json
@@ -76,11 +76,8 @@ class InProcess(Methods[Caller]):
         if parent and child:
             parent.adopt(child.family, partial(child.stop, "cancelled"))
         try:
-            ended = await subscription.opening(services.settings.runs.heartbeat)
-            if ended and ended.error:
-                error = GatewayError(ended.error.status, ended.error.code, ended.error.message)
-                error.failure = ended.error
-                raise error
+            if failure := await subscription.early_failure(services.settings.runs.heartbeat):
+                raise GatewayError.of(failure)
             async for event in _events_of(subscription):
                 yield event
         finally:

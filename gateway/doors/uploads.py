@@ -21,7 +21,7 @@ class Uploads:
         self._garbage = 0
 
     def make_room(self) -> None:
-        """Whoever has held most for longest goes, so that slow uploads lock nobody else out."""
+        """Gives up whoever has held most for longest, so that slow uploads lock nobody out."""
         now, longest = monotonic(), self.limits.upload_timeout
         while self.held > self.budget:
             worst = max(self.holders, key=lambda one: one.held * min(now - one.began, longest))
@@ -37,7 +37,10 @@ class Uploads:
 
 
 class Upload:
-    """`refuse` is never called after `end`. With no `patience`, there is no deadline."""
+    """One share of the budget. `refuse` is called if it is given up, and never after `end`.
+
+    `patience` is in seconds. With none, there is no deadline.
+    """
 
     __slots__ = ("_deadline", "_patience", "_refuse", "_timer", "_uploads", "began", "held")
 

@@ -3,13 +3,19 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
+
+from gateway.config.settings import Settings
 
 Labels = tuple[str, ...]
 Sample = tuple[str, Labels, list[float]]
 """A series: one value, or a histogram's count for each bucket followed by its sum."""
 
 BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
+
+OTHER = "other"
+"""The label for any name that is not configured, so that no client or model can add series."""
 
 
 class Family(NamedTuple):
@@ -33,6 +39,20 @@ FAMILIES = {
     "open_streams": Family("gauge", (), "Clients that are following those runs."),
     "open_websockets": Family("gauge", (), "WebSocket connections."),
 }
+
+
+class ModelLabels(dict[str, str]):
+    """A configured model's own name, or else the pattern that matches. A miss is not kept."""
+
+    def __init__(self, settings: Settings) -> None:
+        upstreams = settings.upstreams.values()
+        fallbacks = [f.model for upstream in upstreams for f in upstream.fallbacks if f.model]
+        names = (settings.model, *settings.named_models, *settings.aliases.values(), *fallbacks)
+        super().__init__(zip(names, names, strict=True))
+        self._patterns = settings.patterns
+
+    def __missing__(self, model: str) -> str:
+        return next((pattern for pattern in self._patterns if fnmatchcase(model, pattern)), OTHER)
 
 
 class Metrics:

@@ -8,8 +8,7 @@ from pathlib import Path
 from gateway.commands import Sender
 from gateway.config.settings import Settings
 from gateway.errors import ConfigError
-from gateway.observe.labels import ModelLabels
-from gateway.observe.metrics import Metrics
+from gateway.observe.metrics import Metrics, ModelLabels
 from gateway.observe.run_log import RunLog
 from gateway.observe.tally import Tally
 from gateway.observe.tracing import Tracing, find_tracing

@@ -6,8 +6,7 @@ from time import monotonic
 
 from gateway.errors import Failure
 from gateway.events import Done, ToolResult
-from gateway.observe.labels import OTHER, ModelLabels
-from gateway.observe.metrics import Metrics
+from gateway.observe.metrics import OTHER, Metrics, ModelLabels
 from gateway.observe.run_log import Line, RunLog
 from gateway.runs.trace import Trace
 from gateway.store.plan import Plan

@@ -5,9 +5,8 @@ import asyncio
 from gateway.callers import Caller
 from gateway.errors import NotFound
 from gateway.runs.manager import Runs
-from gateway.runs.node import TICK
+from gateway.runs.node import TICK, stopping
 from gateway.runs.services import Services
-from gateway.runs.starter import stopping
 from gateway.store import conversations, lists, nodes, owners, quotas, run_changes, run_lists
 from gateway.store.base import Change
 from gateway.store.conversations import StoredConversation

@@ -83,6 +83,7 @@ class Follower:
         return events_in(run, entries, after)
 
     async def _check_on(self, run: str, attached: bool) -> None:
+        """Learns whether the run is over, and tells its node that somebody is reading."""
         self._check_at = monotonic() + WATCH_SECONDS
         record = await Record.load(self._store, run)
         self._is_over = record.last is not None

@@ -42,8 +42,8 @@ class Journal:
         "run",
         "seq",
         "subscribers",
-        "unhurried",
         "unsaved",
+        "waits_for_readers",
     )
 
     def __init__(self, run: str, unsaved: Unsaved | None) -> None:
@@ -51,11 +51,15 @@ class Journal:
         self.unsaved = unsaved
         self.on_deserted: Callable[[], None] | None = None
         self.seq = unsaved.saved if unsaved else 0
-        self.accepted = self.is_known = False
+        self.accepted = False
+        """An upstream has taken the request."""
+        self.is_known = False
+        """A client has been told the run's id, and so could come back."""
         self.is_abandoned = False
         """Its user may have pressed Stop, so no side effect starts until someone subscribes."""
         self.dropped: tuple[str, ...] = ()
-        self.unhurried = True
+        self.waits_for_readers = True
+        """Slow ones pause the upstream, unless the run is detached or read on another node."""
         self.subscribers: list[Subscriber] = []
         self.idle_subscriber: Subscriber | None = None
         """The only subscriber, while it has had every event and none is held back.
@@ -98,7 +102,7 @@ class Journal:
         lagging = 0
         for subscriber in self.subscribers:
             lagging += subscriber.deliver(batch, size) > MAX_LAG_BYTES
-        return lagging > 0 and lagging == len(self.subscribers) and self.unhurried
+        return lagging > 0 and lagging == len(self.subscribers) and self.waits_for_readers
 
     @property
     def published(self) -> int:

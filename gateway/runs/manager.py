@@ -166,16 +166,7 @@ class Runs:
         if not (pending := record.requests().get(call)):
             message = f"The run has no `tool_request` for the call {call!r}."
             raise GatewayError(404, "call_not_found", message, param="call")
-        wanted, other = "approved", "content"
-        if pending.event.needs == "result":
-            wanted, other = other, wanted
-        elif not caller.approve:
-            raise GatewayError(403, "forbidden", "This caller may not approve or deny calls.")
-        is_denial = resolution.approved is False and resolution.content is None
-        if not is_denial and (
-            getattr(resolution, wanted) is None or getattr(resolution, other) is not None
-        ):
-            raise BadRequest(f"This call needs `{wanted}`, and not `{other}`.", wanted)
+        _check_answer(caller, pending.event, resolution)
         if resolution.arguments is not None:
             resolution = replace(resolution, arguments=self._edited(pending.event, resolution))
 
@@ -205,7 +196,10 @@ class Runs:
         await steer(self._store, self.node, await self.record(caller, id), message, patience)
 
     async def _command(self, record: Record, command: Set, settled: list[str]) -> bool:
-        """Write to an open run, unless another has done so first, and see that it is heeded."""
+        """Writes to an open run, and sees that it is heeded. False if another did so first.
+
+        `settled` are the calls that then leave the list of approvals.
+        """
         id = record.run
         unlisted = run_lists.unlisting_requests(record.plan().caller, id, settled)
         while record.node:
@@ -219,6 +213,18 @@ class Runs:
                 return not failed
             record = await Record.load(self._store, id)
         return False
+
+
+def _check_answer(caller: Caller, request: ToolRequest, answer: Resolution) -> None:
+    """An approval takes a verdict. A result takes `content`, or a denial."""
+    is_denial = answer.approved is False and answer.content is None
+    if request.needs == "approval":
+        if not caller.approve:
+            raise GatewayError(403, "forbidden", "This caller may not approve or deny calls.")
+        if answer.approved is None or answer.content is not None:
+            raise BadRequest("This call needs `approved`, and not `content`.", "approved")
+    elif not (is_denial or (answer.content is not None and answer.approved is None)):
+        raise BadRequest("This call needs `content`, and not `approved`.", "content")
 
 
 def _check_access(caller: Caller, plan: Plan) -> None:

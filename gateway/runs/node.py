@@ -8,12 +8,12 @@ from contextlib import suppress
 from contextvars import Context
 from time import monotonic
 
-from gateway.errors import NotFound, StoreError
+from gateway.errors import GatewayError, NotFound, StoreError
 from gateway.events import Event
 from gateway.runs.recovery import SEQ_GAP, claim, rebuild
 from gateway.runs.run import Run
 from gateway.runs.services import Services
-from gateway.store import nodes, owners, quotas, store_name
+from gateway.store import nodes, owners, quotas
 from gateway.store.base import Change
 from gateway.store.nodes import PARKED
 from gateway.store.run_record import Record, handing_over
@@ -22,9 +22,10 @@ from gateway.store.writer import GuardFailed
 log = logging.getLogger("gateway")
 
 TICK = 0.1
-_LONE_TICK = 0.25
+"""Seconds between two looks at the store, while something there is waited for."""
+_UNWATCHED_TICK = 0.25
 _FLUSH_SECONDS = 1
-_MANY = 2000
+_MANY_EVENTS = 2000
 """Events that are stored at the next tick, rather than held until the next flush."""
 WATCH_SECONDS = 3.0
 """A subscriber on another node says this often that it is still there."""
@@ -36,11 +37,13 @@ class Node:
         self._store = services.store
         self._id = services.node
         self.runs: dict[str, Run] = {}
+        """Those that have not ended."""
         self.recorded: dict[str, Run] = {}
+        """Those with a record in the store, until their end is stored."""
         self.draining = self.drained = False
         self.store_problem: str | None = None
         self._flush_at = 0.0
-        self._has_company = self._is_watched = True
+        self._has_peers = self._is_watched = True
         self._chores: list[asyncio.Task[None]] = []
         self._looking = asyncio.Lock()
 
@@ -54,8 +57,8 @@ class Node:
         self._chores = [
             asyncio.create_task(self._every(pause, chore))
             for pause, chore in (
-                (lambda: TICK if self._is_watched else _LONE_TICK, self._flush),
-                (lambda: TICK if self._has_company else 1, self._read_inbox),
+                (lambda: TICK if self._is_watched else _UNWATCHED_TICK, self._flush),
+                (lambda: TICK if self._has_peers else 1, self._read_inbox),
                 (lambda: min(1, lease / 3), self._beat),
                 (lambda: min(1, lease / 3), self._reap),
                 (lambda: min(5, lease / 3), self._audit),
@@ -72,7 +75,6 @@ class Node:
         run.begin(self.drop)
 
     def drop(self, run: Run) -> None:
-        """One whose end is not yet stored stays findable until it is."""
         self.runs.pop(run.id, None)
         unsaved = run.journal.unsaved
         if unsaved and unsaved not in self._services.writer.failed:
@@ -129,6 +131,7 @@ class Node:
                 log.exception("a chore failed")
 
     async def _flush(self) -> None:
+        """Stores new events: once a second, or at each tick for a run that another node reads."""
         writer, now = self._services.writer, monotonic()
         self._is_watched = False
         if is_due := now >= self._flush_at:
@@ -137,7 +140,7 @@ class Node:
         for run in list(self.recorded.values()):
             unsaved = run.journal.unsaved
             self._is_watched |= (is_watched := run.watched_until > now)
-            if not unsaved or not (is_due or is_watched or len(unsaved.events) > _MANY):
+            if not unsaved or not (is_due or is_watched or len(unsaved.events) > _MANY_EVENTS):
                 continue
             if run.id not in self.runs:
                 if not unsaved.writes:
@@ -163,8 +166,8 @@ class Node:
         await self._store.commit([nodes.having_read(self._id, notes)])
 
     async def _beat(self) -> None:
-        self._has_company = len(await self._store.beat()) > 1
-        if self._has_company and not self.recorded:  # it may still be asked to stop a user's runs
+        self._has_peers = len(await self._store.beat()) > 1
+        if self._has_peers and not self.recorded:  # it may still be asked to stop a user's runs
             await self._read_inbox(always=True)
         await self._services.writer.prove()  # a store that is full still answers a beat
         self.store_problem = None
@@ -182,7 +185,7 @@ class Node:
             await store.commit([nodes.forgetting(node)])
 
     async def _audit(self) -> None:
-        """The store may differ on which runs are here, after a freeze or a write with no reply."""
+        """After a freeze or a write with no reply, the store may list other runs as ours."""
         unclosed = self.recorded.keys() - self.runs.keys()
         listed = await nodes.open_runs(self._store, self._id)
         for id in unclosed - listed.keys() - self.runs.keys():  # erased through another node
@@ -197,7 +200,7 @@ class Node:
         """Take no new runs, let those that are going finish for a while, and end the rest."""
         self.draining = True
         deadline = monotonic() + seconds
-        can_park = store_name(self._services.settings) != "memory"
+        can_park = self._services.settings.store != "memory"
         while self.runs or self._looking.locked():
             is_late, parking = monotonic() >= deadline, []
             for run in list(self.runs.values()):
@@ -223,8 +226,13 @@ class Node:
         await self._services.writer.finish()
 
 
+def stopping() -> GatewayError:
+    return GatewayError(503, "shutting_down", "The gateway is stopping.", retry_after="1")
+
+
 def _watch(run: Run) -> None:
+    """Counts a subscriber on another node, until it has twice failed to say that it is there."""
     run.watched_until = monotonic() + 2 * WATCH_SECONDS
-    run.journal.unhurried = run.journal.is_abandoned = False
+    run.journal.waits_for_readers = run.journal.is_abandoned = False
     run.journal.resume()
     run.mind_subscribers()

@@ -18,15 +18,22 @@ from gateway.store.writer import GuardFailed, StoreWriter
 
 
 class Recorder:
-    __slots__ = ("_starts", "_writer", "add", "attempt", "journal", "progress", "publish", "trace")
+    __slots__ = ("_attempt", "_starts", "_writer", "add", "journal", "progress", "publish", "trace")
 
-    def __init__(self, writer: StoreWriter, journal: Journal, progress: Progress, trace: Trace):
+    def __init__(
+        self,
+        writer: StoreWriter,
+        journal: Journal,
+        progress: Progress,
+        trace: Trace,
+        attempt: Attempt | None,
+    ) -> None:
         self._writer = writer
         self._starts: dict[str, int] = {}
         self.journal = journal
         self.progress = progress
         self.trace = trace
-        self.attempt: Attempt | None = None
+        self._attempt = attempt
         self.add, self.publish = journal.add, journal.publish
 
     def emit(self, kind: Callable[..., E], *fields: Any) -> E:
@@ -42,7 +49,10 @@ class Recorder:
         return event
 
     def _hold_result(self, call: str) -> None:
-        """After a crash, a start that was stored without its result would get a second one."""
+        """If a call's start may be stored, its result is shown only once that is stored too.
+
+        Otherwise recovery from a crash would give the call a second result.
+        """
         journal, start = self.journal, self._starts.pop(call, math.inf)
         if not journal.unsaved or start > journal.unsaved.offered:
             return
@@ -64,9 +74,9 @@ class Recorder:
         if unsaved := self.journal.unsaved:
             unsaved.writes += writes
             await self._writer.save(unsaved, sync=True)
-        elif self.attempt and not self.progress.had_side_effect:
+        elif self._attempt and not self.progress.had_side_effect:
             try:
-                await self._writer.try_once(self.attempt.acting())
+                await self._writer.try_once(self._attempt.acting())
             except GuardFailed:
                 message = "A retry of the same request has taken its place."
                 raise GatewayError(409, "overtaken", message) from None

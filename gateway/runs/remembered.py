@@ -12,8 +12,9 @@ from gateway.streaming.marks import REFERENCE
 
 
 async def with_rounds(store: Store, plan: Plan, *, is_relayed: bool) -> Plan:
-    """Each answer that has a record gives way to that, if the record cannot be another's.
+    """Replaces each answer with its stored rounds, where those cannot be another end user's.
 
+    An answer is found by the run that its call ids name, or else by a digest of the history.
     `is_relayed` says that calls without a mark can have nothing behind them.
     """
     messages, account = plan.history, plan.caller.account
@@ -45,7 +46,10 @@ async def with_rounds(store: Store, plan: Plan, *, is_relayed: bool) -> Plan:
 def _put_back(
     messages: list[Message], names: list[str | None], records: dict[str, list[Message]]
 ) -> list[Message]:
-    """A client may have split an answer, and put each of its results after its own call."""
+    """`names` has, for each message, the key in `records` of the answer that it is part of.
+
+    A client may have split an answer, and put each of its results after its own call.
+    """
     results: dict[str | None, list[Message]] = {name: [] for name in names}
     belongs_to: list[str | None] = []
     for message, name in zip(messages, names, strict=True):

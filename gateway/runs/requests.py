@@ -9,7 +9,6 @@ from gateway.commands import Resolution
 from gateway.engine.seams import CallTool
 from gateway.events import ToolRequest
 from gateway.runs.hooks.calling import context_of
-from gateway.runs.hooks.rules import needs_approval
 from gateway.runs.recorder import Recorder
 from gateway.runs.services import Services
 from gateway.store import lists, run_lists, run_record
@@ -31,11 +30,13 @@ class Requests:
         self._plan = plan
         self._recorder = recorder
         self._open: dict[str, tuple[float, asyncio.Future[Resolution | None]]] = {}
+        """By call: the request's deadline, and its answer."""
         self._unsent: dict[str, ToolCall] = {}
 
     @property
     def is_waiting(self) -> bool:
-        return any(not (a.done() or id in self._unsent) for id, (_, a) in self._open.items())
+        sent = (answer for call, (_, answer) in self._open.items() if call not in self._unsent)
+        return not all(answer.done() for answer in sent)
 
     async def ask_first(self, call: ToolCall, context: ToolContext, run: CallTool) -> Outcome:
         """Wraps the tool seam. What runs is what the gateway holds and the client approved."""
@@ -68,7 +69,7 @@ class Requests:
         """Returns whether it asks. A round's requests go together, once all are decided."""
         self._unsent[call.id] = call
         await asyncio.sleep(0)  # the others' tasks were started with this one
-        if must_ask := await needs_approval(self._services.hooks, call, context):
+        if must_ask := await self._services.hooks.needs_approval(call, context):
             self.expect(call.id, time.time() + self._services.settings.runs.request_timeout)
         else:
             del self._unsent[call.id]

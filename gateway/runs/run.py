@@ -51,10 +51,9 @@ class Run:
         self.state: states.State = "new"
         self.progress = progress or Progress()
         self.journal = Journal(plan.id, unsaved)
-        self.journal.unhurried = not plan.request.detach
-        self.recorder = Recorder(
-            services.writer, self.journal, self.progress, services.observe(plan, sender)
-        )
+        self.journal.waits_for_readers = not plan.request.detach
+        trace = services.observe(plan, sender)
+        self.recorder = Recorder(services.writer, self.journal, self.progress, trace, plan.attempt)
         self.requests = Requests(services, plan, self.recorder)
         self.engine = engine_for(services, plan, sender, tools, self.recorder, self.requests)
         self.family = Family(plan.id, plan.caller)
@@ -78,7 +77,7 @@ class Run:
         return self.state == "left"
 
     def begin(self, on_end: Callable[["Run"], None]) -> None:
-        self.journal.on_deserted = self.mind_subscribers  # no sooner: a cycle would keep the body
+        self.journal.on_deserted = self.mind_subscribers  # a cycle, which `_live` undoes
         self.task = asyncio.create_task(self._live(on_end))
 
     def stop(self, reason: Reason, failure: Failure | None = None) -> None:
@@ -96,7 +95,7 @@ class Run:
         self.engine.executor.abort()
 
     def hear(self, steering: list[str]) -> None:
-        """Take those of the stored messages that are new, unless it is too late."""
+        """Takes the stored steering messages that are new, unless it is too late."""
         new = steering[self.progress.steered + len(self.engine.steering) :]
         if new and self.is_going and (unsaved := self.journal.unsaved):
             self.engine.steering += new
@@ -118,7 +117,7 @@ class Run:
         self.state = states.after(self.state, move)
 
     def mind_subscribers(self) -> None:
-        """Cancel a run that nobody is listening to, after the grace where one could come back."""
+        """Cancels a run that nobody listens to: after a grace, if its client could come back."""
         if self._grace:
             self._grace.cancel()
         request = self.plan.request
@@ -183,13 +182,16 @@ class Run:
         self._move("end")
         self.engine.finish()
         gate = journal.hold()
-        fields = (
+        done = journal.add_timed(
+            Done,
+            reason,
             self.engine.answer,
             progress.usage,
             self._noted(failure),
             progress.refusal or UNSET,
+            progress.rounds,
+            progress.cost,
         )
-        done = journal.add_timed(Done, reason, *fields, progress.rounds, progress.cost)
         unsaved = journal.unsaved or Unsaved()
         unsaved.writes += (closing := self._closing(done))
         try:

@@ -27,6 +27,7 @@ _LONGEST_PAUSE = 120
 _USUAL_PAUSE = 30
 """A client that was left without an answer is back within this, if it comes back by itself."""
 _FORGOTTEN = 3600
+"""An attempt that ended this long ago is removed from the store."""
 
 
 def could_repeat(tools: Toolset) -> bool:

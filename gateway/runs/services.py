@@ -28,6 +28,6 @@ class Services:
     hooks: Hooks
     windows: Windows = field(default_factory=Windows)
     family: ContextVar[Family] = field(default_factory=lambda: ContextVar("family"))
-    """That of the run which the current tool or hook works for."""
+    """The family of the run that the current tool or hook works for."""
     read_only: ContextVar[bool] = field(default_factory=lambda: ContextVar("read_only"))
-    """Whether the current tool is."""
+    """Whether the current tool is read-only."""

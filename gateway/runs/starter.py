@@ -9,7 +9,7 @@ from gateway.errors import BadRequest, GatewayError, StoreError
 from gateway.events import Start
 from gateway.messages import Message
 from gateway.runs import remembered, rights, sdk_retries
-from gateway.runs.node import Node
+from gateway.runs.node import Node, stopping
 from gateway.runs.offer import offer
 from gateway.runs.run import Run
 from gateway.runs.services import Services
@@ -41,7 +41,7 @@ class Starter:
         plan, tools = await self.plan(request, sender, key)
         try:
             return await self._open(plan, sender, tools)
-        except GatewayError:  # a twin may have taken the conversation, the quota or the key
+        except GatewayError:  # its repeat may have taken the conversation, the quota or the key
             if key and (earlier := await self._earlier_run(key, sender)):
                 return earlier
             raise
@@ -126,12 +126,11 @@ class Starter:
         services, request = self._services, plan.request
         is_recorded = request.interactive or request.conversation or plan.idempotency
         unsaved = Unsaved(plan.id) if is_recorded else None
-        attempt = progress = None
+        progress = None
         if sender.attempt is not None and not unsaved and sdk_retries.could_repeat(tools):
             attempt, progress = await sdk_retries.begin(services, plan.id, request, sender)
             plan = replace(plan, attempt=attempt)
         run = Run(services, plan, sender, tools, unsaved, progress)
-        run.recorder.attempt = attempt
         run.journal.add_timed(Start, plan.model, request.ref)
         self._node.hold(run)
         try:
@@ -148,22 +147,23 @@ class Starter:
                 await services.writer.save(unsaved.take(opening))
                 unsaved.guards = [held_by(plan.id, services.node)]
         except BaseException as error:
-            if unsaved:
-                services.writer.failed.pop(unsaved, None)
-            self._node.drop(run)
-            run.journal.disown()  # or the two would keep each other, and the request, in memory
-            services.writer.post(quotas.release(plan.caller, plan.id))
-            services.writer.post(attempt.withdrawing() if attempt else [])
-            if isinstance(error, GuardFailed) and request.conversation:
+            self._withdraw(run)
+            if not isinstance(error, GuardFailed):
+                raise
+            if request.conversation:
                 raise conversations.busy(request.conversation) from None
-            if isinstance(
-                error, GuardFailed
-            ):  # shown only if that one fails before it can be joined
-                message = "A request with this Idempotency-Key has just failed. Send it again."
-                raise GatewayError(409, "idempotency_conflict", message) from None
-            raise
+            # Shown only if the run that took the key fails before it can be joined.
+            message = "A request with this Idempotency-Key has just failed. Send it again."
+            raise GatewayError(409, "idempotency_conflict", message) from None
         return run
 
-
-def stopping() -> GatewayError:
-    return GatewayError(503, "shutting_down", "The gateway is stopping.", retry_after="1")
+    def _withdraw(self, run: Run) -> None:
+        """Gives back all that a run took before it was refused."""
+        writer, plan = self._services.writer, run.plan
+        if run.journal.unsaved:
+            writer.failed.pop(run.journal.unsaved, None)
+        self._node.drop(run)
+        run.journal.disown()  # or the two would keep each other, and the request, in memory
+        writer.post(quotas.release(plan.caller, plan.id))
+        if plan.attempt:
+            writer.post(plan.attempt.withdrawing())

@@ -5,11 +5,13 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 
+from gateway.errors import Failure
 from gateway.events import Done, Event
 from gateway.runs.journal import MAX_LAG_BYTES, Journal
 
 _BATCH = 1000
 _SLACK = 0.005
+"""Seconds by which a wait may run over, rather than set a timer of its own."""
 
 StoredEvents = Callable[[str, int, float, bool], Awaitable[list[Event]]]
 """A run's next stored events after a number, waiting up to so many seconds for some.
@@ -72,11 +74,12 @@ class Subscription:
         if self._journal:
             self._journal.is_known = True
 
-    async def opening(self, timeout: float) -> Done | None:
-        """Wait until an upstream accepts. Returns the run's end if that comes instead."""
+    async def early_failure(self, timeout: float) -> Failure | None:
+        """Waits until an upstream accepts. A run that fails before that is still an HTTP error."""
         if not (self.accepted or self._final()):
             await self._wait(timeout)
-        return None if self.accepted else self._final()
+        done = None if self.accepted else self._final()
+        return done.error if done else None
 
     async def next(self, timeout: float) -> list[Event]:
         """The next events; none if `timeout`, or an earlier one, passes first.

@@ -13,6 +13,7 @@ from gateway.streaming.shortening import shortened
 from gateway.upstream.request import ModelRequest
 
 _REMEMBERED = 10_000
+"""Conversations whose budgets a node keeps."""
 _RUNG = 1.25
 """Budgets are powers of this, so that nodes which learn apart still cut at the same places."""
 

@@ -18,8 +18,9 @@ from gateway.dialects.base import Writer
 from gateway.dialects.front_end.turn import Turn
 from gateway.dialects.front_end.writer import split_id
 from gateway.doors.delivery import RunStream
-from gateway.doors.endpoint import SSE, Operation, Visit, sender_of
+from gateway.doors.endpoint import SSE, Operation, Visit
 from gateway.doors.routes.base import Routes
+from gateway.doors.senders import sender_of
 from gateway.errors import GatewayError, NotFound
 from gateway.events import ToolResult, ToolStart
 from gateway.messages import Json

@@ -9,8 +9,9 @@ from starlette.responses import Response
 from gateway.dialects import anthropic, chat
 from gateway.dialects.drop_in import GatewayFields
 from gateway.doors.delivery import json_response, while_connected
-from gateway.doors.endpoint import JSON, Operation, Visit, sender_of
+from gateway.doors.endpoint import JSON, Operation, Visit
 from gateway.doors.routes.base import Routes
+from gateway.doors.senders import sender_of
 from gateway.errors import NotFound
 from gateway.messages import Json
 from gateway.runs.rights import check_model, check_price

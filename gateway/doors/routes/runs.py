@@ -13,8 +13,9 @@ from gateway.dialects.base import Door, Writer
 from gateway.dialects.chat.door import ChatRequest
 from gateway.dialects.drop_in import GatewayFields
 from gateway.doors.delivery import RunResult, RunStream, json_response
-from gateway.doors.endpoint import JSON, SSE, Operation, Visit, sender_of
+from gateway.doors.endpoint import JSON, SSE, Operation, Visit
 from gateway.doors.routes.base import Routes
+from gateway.doors.senders import sender_of
 from gateway.errors import BadRequest
 from gateway.events import PublicEvent
 from gateway.runs.manager import RunState

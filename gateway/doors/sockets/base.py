@@ -16,7 +16,7 @@ from starlette.types import Message, Receive, Scope, Send
 from gateway.callers import Caller
 from gateway.doors.auth import Gate
 from gateway.doors.delivery import drain, error_response
-from gateway.doors.endpoint import headers_of
+from gateway.doors.senders import headers_of
 from gateway.doors.socket_writer import SocketWriter, expire, text_frames
 from gateway.doors.uploads import Uploads
 from gateway.errors import BadRequest, Failure, GatewayError, TooLarge

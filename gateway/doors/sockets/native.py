@@ -9,7 +9,7 @@ from msgspec.json import encode
 
 from gateway.commands import Cursor, Name, NoFields, Ref, Resolution, Steering
 from gateway.dialects import native
-from gateway.doors.endpoint import sender_of
+from gateway.doors.senders import sender_of
 from gateway.doors.sockets.base import Socket
 from gateway.errors import BadRequest, Failure, GatewayError
 from gateway.events import Event

@@ -22,7 +22,7 @@ from gateway.dialects.responses import socket
 from gateway.dialects.responses.items import response_id
 from gateway.dialects.responses.socket import Create, Steer
 from gateway.dialects.responses.writer import ResponseWriter
-from gateway.doors.endpoint import sender_of
+from gateway.doors.senders import sender_of
 from gateway.doors.sockets.base import Socket, too_many
 from gateway.doors.sockets.held_responses import HeldResponses, Past
 from gateway.errors import BadRequest, Failure, GatewayError
@@ -154,9 +154,8 @@ class ResponsesSocket(Socket):
             return socket.texts_of(writer.write(events), ending)
 
         with closing(subscription):
-            ended = await subscription.opening(self.sockets.settings.runs.heartbeat)
-            if ended and ended.error:
-                raise GatewayError.of(ended.error)
+            if failure := await subscription.early_failure(self.sockets.settings.runs.heartbeat):
+                raise GatewayError.of(failure)
             self._going[id] = response
             try:
                 await self.relay(subscription, encode)

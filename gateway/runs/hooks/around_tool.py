@@ -13,7 +13,6 @@ from gateway.engine.seams import CallTool
 from gateway.hooks import Result
 from gateway.messages import Json
 from gateway.runs.hooks.calling import Hook, Hooks
-from gateway.runs.hooks.rules import needs_approval
 from gateway.tools.base import Tool, ToolCall, ToolContext, ToolError
 from gateway.tools.invoke import Outcome
 from gateway.tools.output import ToolOutput, as_text
@@ -39,7 +38,7 @@ class _Chain:
         self._running: set[asyncio.Task[Any] | None] = set()
 
     async def start(self, arguments: Json, context: ToolContext) -> Result:
-        """The hooks get a copy, and no tool that they could run around `run`."""
+        """The hooks get a copy of the call without its tool, so they can only go through `run`."""
         shown = ToolCall(self._call.id, self._call.name, copy.deepcopy(arguments))
         shown.was_approved = self._call.was_approved
         try:
@@ -88,8 +87,7 @@ class _Chain:
             if call.arguments != held.arguments:
                 log.warning("a hook changed an approved call of %s; that is ignored", held.name)
             return held.arguments
-        if call.arguments != held.arguments and await needs_approval(
-            self._hooks, replace(call, tool=self._tool), context
-        ):
+        is_changed = call.arguments != held.arguments
+        if is_changed and await self._hooks.needs_approval(replace(call, tool=self._tool), context):
             raise ToolError("The call was changed to one that needs approval, so it did not run.")
         return call.arguments

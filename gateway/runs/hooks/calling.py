@@ -1,6 +1,7 @@
-"""The app's hooks, and what becomes of one that is slow or fails."""
+"""The app's hooks and approval rules, and what becomes of one that is slow or fails."""
 
 import asyncio
+import copy
 import inspect
 import logging
 from collections.abc import Callable, Iterable
@@ -13,6 +14,7 @@ from gateway.config.redaction import Redactor
 from gateway.errors import ConfigError, GatewayError, Refuse
 from gateway.hooks import Context
 from gateway.store.plan import Plan
+from gateway.tools.base import ToolCall, ToolContext
 from gateway.tools.invoke import for_the_log
 from gateway.tools.modules import HOOK_MARK
 from gateway.tools.threads import Threads
@@ -86,6 +88,17 @@ class Hooks:
         if task.cancelling():  # also if the hook has swallowed that
             raise asyncio.CancelledError
         return result
+
+    async def needs_approval(self, call: ToolCall, context: ToolContext) -> bool:
+        """A rule that fails, or answers with anything but a bool, leaves it to a person."""
+        rule = call.tool.approval if call.tool else True
+        if isinstance(rule, bool):
+            return rule
+        hook = Hook.of(rule)._replace(name=f"the approval rule of {call.name}")
+        try:
+            return bool(await self.guard(hook, copy.deepcopy(call.arguments), context, gives=bool))
+        except HookFailed:
+            return True
 
     def tell(self, hooks: list[Hook], event: object, context: Context) -> None:
         """For hooks that only listen. They get a copy, and nothing waits for them but `close`."""
