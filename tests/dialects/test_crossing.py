@@ -85,7 +85,10 @@ async def test_a_text_document_becomes_text(door, part, send, model):
 
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize(("door", "field"), [("chat", "stop"), ("anthropic", "stop_sequences")])
-async def test_the_gateway_stops_where_the_upstream_cannot(door, field, stream, model, gateway_on):
+async def test_the_gateway_stops_where_the_upstream_cannot(
+    door, field, stream, model, gateway_on, monkeypatch
+):
+    monkeypatch.setattr("gateway.upstream.exchange._LINGER", 60)  # the usage comes, however late
     model.script(answer("responses", "One END two", Use("search_web", {"query": "a"})))
     app = APPS[door](await gateway_on("responses", search_web), stream, **{field: ["END"]})
     seen = await app.say("Count")

@@ -15,7 +15,7 @@ from tests.support.model import Reply, calls, json_reply, says, token
 from tests.support.servers import Running, frames_of, only, until
 
 KEYS = {"ann": {"key": "key-of-ann"}, "bob": {"key": "key-of-bob"}}
-PUBLIC = {"/", "/healthz", "/playground/{name}", "/openapi.json", "/{rest:path}"}
+PUBLIC = {"/", "/healthz", "/playground/{id}", "/openapi.json", "/{rest:path}"}
 
 
 @tool(approval=True)
