@@ -3,6 +3,7 @@
 import gc
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -130,12 +131,17 @@ def with_digits(value: T, data: bytes | bytearray, *names: str) -> T:
 
     They are a call's arguments. A float would round what a tool must get exactly, or refuse.
     """
-    if any(re.search(rb'"%b"\s*:\s*{\s*"' % name.encode(), data) for name in names):
+    if _object_under(names).search(data):
         try:
             _graft(value, _decode_unrounded(data), names)
         except msgspec.DecodeError:
             _graft(value, _decode_unrounded(Mender().mend(data, more=False)), names)
     return value
+
+
+@cache
+def _object_under(names: tuple[str, ...]) -> re.Pattern[bytes]:
+    return re.compile(rb'"(?:%b)"\s*:\s*{\s*"' % "|".join(names).encode())
 
 
 _decode_unrounded = msgspec.json.Decoder(
