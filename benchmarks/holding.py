@@ -14,9 +14,9 @@ OPENING_AT_ONCE = 50
 
 
 class Streams(AsyncExitStack):
-    def __init__(self, trial: Trial, gap_ms: int = 5000) -> None:
+    def __init__(self, trial: Trial, gap_ms: int = 5000, sentence: int = 0) -> None:
         super().__init__()
-        self.trial, self.script = trial, Script(tokens=None, gap_ms=gap_ms)
+        self.trial, self.script = trial, Script(tokens=None, gap_ms=gap_ms, sentence=sentence)
         self.replies: list[Reply] = []
 
     async def open(self, count: int) -> None:

@@ -100,7 +100,8 @@ async def measure(make: Input, full: int, times: int, trial: Trial) -> Figures:
     job = await make(trial, full)
     full_ms, full_mb = await cost(trial, job, times)
     bystander = Trial(*doors("drop-in"), trial.server, trial.rig, trial.quick)
-    async with Streams(bystander, gap_ms=5) as watching:
+    # Each token is a sentence, since a filter holds back one that is not finished.
+    async with Streams(bystander, gap_ms=5, sentence=1) as watching:
         await watching.open(1)
         replies = await trial.send([request for request, _ in job])
         delays = await watching.release()
@@ -141,22 +142,27 @@ def workloads() -> list[Workload]:
         "responses-websocket",
     )
     main = doors(*names, program=gateway)
-    redis = Target("native+redis", Gateway(gateway.tools, store="redis"), "native")
+    fitted = [*main, Target("drop-in/anthropic", Gateway(dialect="anthropic"), "drop-in")]
+    equipped = [
+        Target("native+redis", Gateway(gateway.tools, store="redis"), "native"),
+        Target("native+postgres", Gateway(gateway.tools, store="postgres"), "native"),
+        Target("native+hooks", Gateway((*gateway.tools, "idle_hooks.py")), "native"),
+    ]
     dialects = [
         Target(f"native/{dialect}", Gateway(dialect=dialect), "native")
         for dialect in ("anthropic", "responses")
     ]
     inputs = [
         ("recordings", recordings, 10, 1, main + dialects),
-        ("chinese", chinese, 20_000, 3, main),
-        ("history", history, 1_000_000, 5, main),
-        ("image", image, 10_000_000, 3, main),
+        ("chinese", chinese, 20_000, 3, fitted),
+        ("history", history, 1_000_000, 5, fitted),
+        ("image", image, 10_000_000, 3, fitted),
         ("arguments", arguments, 1_000_000, 1, main),
-        ("client-tools", client_tools, 200, 20, main),
+        ("client-tools", client_tools, 200, 20, fitted),
         ("calls", calls, 100, 10, main),
         ("replay", replay, 100_000, 1, doors("native", program=gateway)),
     ]
     return [
-        Workload(name, partial(measure, make, full, times), [*targets, redis], fresh=True)
+        Workload(name, partial(measure, make, full, times), targets + equipped, fresh=True)
         for name, make, full, times, targets in inputs
     ]
