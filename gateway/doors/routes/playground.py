@@ -31,9 +31,9 @@ class PlaygroundRoutes(Routes):
     async def _page(self, visit: Visit) -> Response:
         return _file("index.html")
 
-    @Operation("GET /playground/{id}", public=True)
+    @Operation("GET /playground/{name}", public=True)
     async def _part(self, visit: Visit) -> Response:
-        return _file(visit.id)
+        return _file(visit.request.path_params["name"])
 
 
 def _file(name: str) -> Response:
