@@ -31,9 +31,9 @@ class PlaygroundRoutes(Routes):
     async def _page(self, visit: Visit) -> Response:
         return _file("index.html")
 
-    @Operation("GET /playground/{name}", public=True)
+    @Operation("GET /playground/{id}", public=True)
     async def _part(self, visit: Visit) -> Response:
-        return _file(visit.request.path_params["name"])
+        return _file(visit.id)
 
 
 def _file(name: str) -> Response:
