@@ -16,8 +16,6 @@ from gateway.runs.recorder import Recorder
 from gateway.runs.requests import Requests
 from gateway.runs.services import Services
 from gateway.store.plan import Plan
-from gateway.tools.base import ToolCall, ToolContext
-from gateway.tools.invoke import Outcome, invoke
 from gateway.tools.toolset import Toolset
 from gateway.upstream.model import Model
 
@@ -35,7 +33,7 @@ def engine_for(
     call_model: CallModel = Model(
         services.router, settings.limits, sender.upstream_key, recorder.journal, recorder.trace
     )
-    call_tool: CallTool = partial(_invoke, services)
+    call_tool: CallTool = services.call_tool
     ask_first: AskFirst = requests.ask_first
     if hooks.around_tool:
         call_tool = partial(around_tool, hooks, call_tool)
@@ -48,11 +46,6 @@ def engine_for(
         call_model = partial(filtering, hooks, context_of(plan), recorder.publish, call_model)
     config = configure(services, plan, tools)
     return Engine(config, recorder.progress, recorder, call_model, call_tool, ask_first)
-
-
-async def _invoke(services: Services, call: ToolCall, context: ToolContext) -> Outcome:
-    services.read_only.set(bool(call.tool and call.tool.read_only))  # each call has its own task
-    return await invoke(call, context, services.settings.tools.timeout, services.redact)
 
 
 def configure(services: Services, plan: Plan, tools: Toolset) -> RunConfig:

@@ -11,6 +11,8 @@ from gateway.runs.trace import Observer
 from gateway.runs.windows import Windows
 from gateway.store.base import Store
 from gateway.store.writer import StoreWriter
+from gateway.tools.base import ToolCall, ToolContext
+from gateway.tools.invoke import Outcome, invoke
 from gateway.tools.registry import Registry
 from gateway.upstream.router import Router
 
@@ -31,3 +33,7 @@ class Services:
     """The family of the run that the current tool or hook works for."""
     read_only: ContextVar[bool] = field(default_factory=lambda: ContextVar("read_only"))
     """Whether the current tool is read-only."""
+
+    async def call_tool(self, call: ToolCall, context: ToolContext) -> Outcome:
+        self.read_only.set(bool(call.tool and call.tool.read_only))  # each call has its own task
+        return await invoke(call, context, self.settings.tools.timeout, self.redact)

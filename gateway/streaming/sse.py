@@ -10,7 +10,7 @@ _BOM = b"\xef\xbb\xbf"
 _BYTES_PER_VALUE = 8
 """Log probabilities, the densest of real answers, take about as many."""
 _COMMENT = re.compile(rb"^:.*", re.MULTILINE)
-_NAMED = re.compile(rb"event: (?!error)[\w.]+\ndata: (\{.*)").fullmatch
+_ONE_LINE = re.compile(rb"(?:event: (?!error)[\w.]+\n)?data: ([{\[].*)").fullmatch
 
 
 class ErrorData(bytes):
@@ -50,8 +50,8 @@ class SseParser:
         for block in blocks:
             if block[:7] == b"data: {" and _LF not in block:
                 events.append(block[6:])
-            elif named := _NAMED(block):
-                events.append(named[1])
+            elif line := _ONE_LINE(block):
+                events.append(line[1])
             elif data := _data_of(block):
                 events.append(data)
         if len(chunk) > MAX_VALUES:

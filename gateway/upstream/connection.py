@@ -17,6 +17,7 @@ from gateway.config.settings import MIB, UpstreamSettings
 from gateway.dialects import UPSTREAMS
 from gateway.errors import UpstreamError
 from gateway.upstream.refusals import refusal
+from gateway.upstream.watchdog import Watchdog
 from gateway.version import USER_AGENT
 
 NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, OSError)
@@ -37,6 +38,7 @@ class Connection:
         self.settings = settings
         self.dialect = UPSTREAMS[settings.dialect]
         self.cooling_until = 0.0
+        self.watchdog = Watchdog(settings.timeout)
         # What fitting requests to this upstream has found out. It can all be found out again.
         self.lessons = LRUCache[Hashable, tuple[Any, ...]](1024)
         self.preambles = LRUCache[int, bool](1024)
@@ -44,7 +46,7 @@ class Connection:
         self._base = httpx.URL(settings.base_url).copy_merge_params(settings.query)
         self._transport = transport or _pooled_transport(self._base)
         self._url = lru_cache(8)(self._url_of)
-        self._headers = {name.lower(): value for name, value in settings.headers.items()}
+        self._usual_headers = self._headers(settings.api_key, {})
 
     def __str__(self) -> str:
         return f"Upstream {self.name!r} ({public_url(self.settings.base_url)})"
@@ -57,20 +59,17 @@ class Connection:
         headers: Mapping[str, str] = {},
     ) -> httpx.AsyncByteStream:
         """The body of a successful response, which the caller closes."""
-        key = (self.settings.forward_key and client_key) or self.settings.api_key
+        forwarded = client_key if self.settings.forward_key else None
         request = httpx.Request(
             "GET" if body is None else "POST",
             self._url(path),
             stream=httpx.ByteStream(body or b""),  # leaves Host and Content-Length to aiohttp
-            headers={
-                "content-type": "application/json",
-                "accept-encoding": "identity",
-                "user-agent": USER_AGENT,
-                **self.dialect.headers(key),
-                **headers,
-                **self._headers,
-            },
             extensions=_TIMEOUTS,
+        )
+        request.headers = (
+            self._headers(forwarded or self.settings.api_key, headers)
+            if forwarded or headers
+            else self._usual_headers
         )
         request.read()  # or the body would be sent as a stream of unknown length
         try:
@@ -113,12 +112,25 @@ class Connection:
             raise UpstreamError(f"The answer is over {limit} bytes.", code="upstream_too_large")
         return content
 
+    def _headers(self, key: str | None, more: Mapping[str, str]) -> httpx.Headers:
+        return httpx.Headers(
+            {
+                "content-type": "application/json",
+                "accept-encoding": "identity",
+                "user-agent": USER_AGENT,
+                **self.dialect.headers(key),
+                **more,
+                **{name.lower(): value for name, value in self.settings.headers.items()},
+            }
+        )
+
     def _url_of(self, target: str) -> httpx.URL:
         path, _, query = target.partition("?")
         url = self._base.copy_with(path=self._base.path.rstrip("/") + path)
         return url.copy_merge_params(query)
 
     async def close(self) -> None:
+        self.watchdog.close()
         await self._transport.aclose()
 
 

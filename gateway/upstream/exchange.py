@@ -13,12 +13,10 @@ from gateway.streaming.sse import SseParser
 from gateway.upstream.connection import NETWORK_ERRORS, Connection, broken_off
 from gateway.upstream.request import Written
 from gateway.upstream.socket_reader import pour
+from gateway.upstream.watchdog import TICKS
 
 _LINGER = 0.2
 """After the answer, how long to wait for its usage and the body's end, which frees the socket."""
-
-_TICKS = 20
-"""How often progress is checked within an upstream's `timeout`."""
 
 
 class Audience(Protocol):
@@ -39,11 +37,10 @@ class Exchange:
         "_audience",
         "_deadline",
         "_idle_ticks",
+        "_most_ticks",
         "_on_output",
         "_parser",
-        "_patience",
         "_reader",
-        "_timer",
     )
 
     def __init__(
@@ -63,9 +60,9 @@ class Exchange:
 
     async def carry_out(self, connection: Connection, written: Written, key: str | None) -> None:
         """Returns once the reply has ended cleanly, and raises `UpstreamError` otherwise."""
-        reader = self._reader
-        self._patience = connection.settings.timeout * (1 if written.stream else 2)
-        self._watch()
+        reader, timeouts = self._reader, 1 if written.stream else 2
+        self._most_ticks = TICKS * timeouts
+        connection.watchdog.watch(self)
         try:
             async with self._deadline:
                 body = await connection.open(
@@ -80,13 +77,14 @@ class Exchange:
                     await body.aclose()
         except TimeoutError:
             if not reader.has_answer:
-                message = f"The upstream made no progress for {self._patience:g} s (its `timeout`)."
+                seconds = connection.settings.timeout * timeouts
+                message = f"The upstream made no progress for {seconds:g} s (its `timeout`)."
                 raise UpstreamError(message, 504, "upstream_timeout") from None
         except NETWORK_ERRORS as error:
             if not (reader.has_answer or reader.reply.is_concluded):
                 raise broken_off(error) from None
         finally:
-            self._timer.cancel()
+            connection.watchdog.forget(self)
         if not (reader.ended or reader.reply.finish):
             raise UpstreamError("The answer stopped short of its end.", code="upstream_incomplete")
 
@@ -114,11 +112,9 @@ class Exchange:
         await self._audience.caught_up()
         self._idle_ticks = 0
 
-    def _watch(self) -> None:
-        """Progress pushes the deadline back without touching a timer or clock for each token."""
-        self._timer = asyncio.get_running_loop().call_later(self._patience / _TICKS, self._watch)
+    def tick(self) -> None:
         self._idle_ticks += 1
-        if self._idle_ticks > _TICKS:
+        if self._idle_ticks > self._most_ticks:
             self._give_up_in(0)
 
     def _give_up_in(self, seconds: float) -> None:

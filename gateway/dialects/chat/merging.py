@@ -58,3 +58,8 @@ def finalised(value: Any) -> Any:
     if isinstance(value, list):
         return [finalised(item) for item in value]
     return value.getvalue() if isinstance(value, StringIO) else value
+
+
+def has_content(delta: Json) -> bool:
+    """Anything but the role, which servers repeat."""
+    return sum(map(bool, delta.values())) > bool(delta.get("role"))

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.dialects import free_text
 from gateway.dialects.base import Reader, text_of
-from gateway.dialects.chat.merging import finalised, merge
+from gateway.dialects.chat.merging import finalised, has_content, merge
 from gateway.dialects.failures import reported_error
 from gateway.messages import Json, Prompt
 from gateway.streaming import history
@@ -167,7 +167,7 @@ class ChatReader(Reader):
         wants_legacy = self.door and "functions" in self.door.options
         if not wants_legacy and isinstance(legacy := delta.pop("function_call", None), dict):
             calls = calls or [{"function": legacy}]
-        has_more = any(value for name, value in delta.items() if name != "role")
+        has_more = has_content(delta)
         if has_more or "reasoning_content" in delta:
             self._read_content(delta)
             reply.has_other_output |= has_more

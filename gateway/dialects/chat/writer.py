@@ -2,13 +2,13 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from msgspec import DecodeError, Struct
 from msgspec.json import Decoder, decode, encode
 
 from gateway.dialects.base import Collector, Writer, failure_of
-from gateway.dialects.chat.merging import finalised, merge
+from gateway.dialects.chat.merging import finalised, has_content, merge
 from gateway.dialects.failures import openai_error
 from gateway.dialects.free_text import FreeText
 from gateway.events import ClientCall, Done, Event, Frame, Reasoning, Start, Token
@@ -75,13 +75,9 @@ class _Chunks:
             if not choice.get("index") and isinstance(choice["delta"].get("annotations"), list):
                 self._annotations += choice["delta"].pop("annotations")
         if not any(map(_says_something, choices)):
-            self._late |= {
-                name: value for name, value in chunk.items() if value and name not in _OWN
-            }
+            _keep_given(chunk, _OWN, self._late)
             for choice in choices:
-                self._late_in_choice |= {
-                    name: value for name, value in choice.items() if value and name != "delta"
-                }
+                _keep_given(choice, ("delta",), self._late_in_choice)
             return []
         earlier: list[Json] = []
         for choice in choices:
@@ -138,10 +134,14 @@ class _Chunks:
         return [*chunks, last]
 
 
+def _keep_given(fields: Json, but: Container[str], kept: Json) -> None:
+    for name, value in fields.items():
+        if value and name not in but:
+            kept[name] = value
+
+
 def _says_something(choice: Json) -> bool:
-    if choice.get("index") or choice.get("logprobs"):
-        return True
-    return any(value for name, value in choice["delta"].items() if name != "role")
+    return bool(choice.get("index") or choice.get("logprobs")) or has_content(choice["delta"])
 
 
 class ChunkWriter(Writer):

@@ -97,6 +97,8 @@ class Fitter:
 def _reasoning_of(prompt: Prompt) -> int:
     """What a model refuses depends on how it is told to reason, so lessons are kept apart by it."""
     fields = prompt.options | (prompt.native or {})
-    settings = [fields.get(name) for name in ("thinking", "reasoning")]
-    kinds = [each.get("type") or each.get("effort") for each in settings if isinstance(each, dict)]
-    return hash(repr((fields.get("reasoning_effort"), *kinds)))
+    kinds = [fields.get("reasoning_effort")]
+    for name in ("thinking", "reasoning"):
+        if isinstance(setting := fields.get(name), dict):
+            kinds.append(setting.get("type") or setting.get("effort"))
+    return hash(repr(kinds))

@@ -43,8 +43,9 @@ def fitted(
     prompt, connection = request.prompt, target.connection
     dialect, own_tools = connection.dialect, len(request.server_tools)
     tools = own_tools + len(prompt.tools)
-    if any(type(each) is UseResponses and tools >= each.least_tools for each in lessons):
-        dialect = UPSTREAMS["responses"]
+    for lesson in lessons:
+        if type(lesson) is UseResponses and tools >= lesson.least_tools:
+            dialect = UPSTREAMS["responses"]
     at_home, stops = prompt.dialect == dialect.name, prompt.options.get("stop")
     if stops and dialect.name == "anthropic" and upfront.has_blank(stops):
         lessons = (*lessons, ApplyStops())
@@ -52,7 +53,7 @@ def fitted(
     forwards = request.forward and at_home and not reads_text
 
     messages, dropped = request.messages, hints.dropped(prompt, dialect)
-    if NoToolImages() in lessons:
+    if lessons and NoToolImages() in lessons:
         messages = list(map(upfront.without_tool_images, messages))
         dropped += ["images"] if messages != request.messages else []
     messages = upfront.one_system_message(messages, dialect.name)
