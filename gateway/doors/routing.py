@@ -1,5 +1,6 @@
 """Puts all the doors behind one ASGI callable."""
 
+from collections.abc import Awaitable
 from typing import NoReturn
 
 from starlette.middleware.cors import CORSMiddleware
@@ -71,13 +72,14 @@ class Doors:
             expose_headers=["x-run-id", "retry-after", "x-should-retry", "x-gateway-dropped"],
         )
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        """Not a coroutine, whose frame each open stream would hold."""
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         app = self._plain_routes.get((scope.get("method"), path), self._router)
         for name, value in scope["headers"]:
             if name == b"origin" and self._gate.allows_origin(value.decode("latin-1")):
                 app = self._cors
-        await app(scope, receive, send)
+        return app(scope, receive, send)
 
     @Operation("GET /openapi.json", public=True)
     async def _describe(self, visit: Visit) -> Response:

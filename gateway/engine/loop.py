@@ -52,7 +52,9 @@ class Engine:
                 return "stop"
             self._take_steering()
             progress.round += 1
-            reply = await self._ask_model(after_results=bool(calls))
+            reply = await (round := self._new_round()).play(self._call_model)
+            if calls and round.was_silent:  # nothing to say after its results: a second chance
+                reply = await self._new_round().play(self._call_model)
             calls = [call for call in reply.calls if call.id not in progress.handed_over]
             if reason := self._reason_to_end(reply, calls):
                 if progress.handed_over or not self.steering:
@@ -60,14 +62,8 @@ class Engine:
                 calls = []
             self._sink.checkpoint()
 
-    async def _ask_model(self, after_results: bool) -> Assembler:
-        """A model that says nothing after its results gets a second chance."""
-        for _ in range(2):
-            round = Round(self._config, self._progress, self._sink, self.executor)
-            reply = await round.play(self._call_model)
-            if not (after_results and round.was_silent):
-                break
-        return reply
+    def _new_round(self) -> Round:
+        return Round(self._config, self._progress, self._sink, self.executor)
 
     def _reason_to_end(self, reply: Assembler, calls: list[Call]) -> Reason | None:
         config, progress = self._config, self._progress

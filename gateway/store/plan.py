@@ -12,6 +12,8 @@ from gateway.commands import RunRequest
 from gateway.messages import Message, Prompt
 from gateway.store.attempts import Attempt
 
+_TIMED_ID = re.compile("run_([0-9a-f]{11})")
+
 
 class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """`history` is the request's messages, with what the gateway knows to come before them."""
@@ -63,7 +65,7 @@ def new_run_id() -> str:
 
 def started_at(run: str) -> int:
     """In Unix milliseconds, or 0 for an id that does not say."""
-    found = re.match("run_([0-9a-f]{11})", run)
+    found = _TIMED_ID.match(run)
     return int(found[1], 16) if found else 0
 
 

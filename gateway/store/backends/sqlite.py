@@ -164,9 +164,11 @@ class SqliteStore:
                 raise StoreError("database or disk is full")
         if sync := any(change.sync for change in changes):
             db.execute("PRAGMA synchronous = FULL")
+        cursor = db.cursor()
         try:
-            return write(lambda: [tables.apply(db, change) for change in changes])
+            return write(lambda: [tables.apply(cursor, change) for change in changes])
         finally:
+            cursor.close()
             if sync:
                 db.execute("PRAGMA synchronous = NORMAL")
 

@@ -1,7 +1,7 @@
 """The tables of a SQLite store, and what a change does to them."""
 
 import time
-from sqlite3 import Connection
+from sqlite3 import Connection, Cursor
 
 from gateway.store.base import (
     FORMAT,
@@ -13,7 +13,6 @@ from gateway.store.base import (
     Delete,
     Equals,
     Expire,
-    Fewer,
     Guard,
     Index,
     Set,
@@ -67,7 +66,7 @@ def remove_some_expired(db: Connection) -> None:
     db.execute(f"DELETE FROM members WHERE (key, member) IN ({_DUE_MEMBERS})", now)
 
 
-def apply(db: Connection, change: Change) -> Guard | None:
+def apply(db: Cursor, change: Change) -> Guard | None:
     for guard in change.guards:
         if not _holds(db, guard):
             return guard
@@ -76,45 +75,45 @@ def apply(db: Connection, change: Change) -> Guard | None:
     return None
 
 
-def _value(db: Connection, key: str, field: str) -> bytes | None:
+def _value(db: Cursor, key: str, field: str) -> bytes | None:
     query = "SELECT value FROM fields WHERE key = ? AND field = ?"
     row = db.execute(query, (key, field)).fetchone()
     return row[0] if row else None
 
 
-def _holds(db: Connection, guard: Guard) -> bool:
-    match guard:
-        case Equals(key, field, value):
-            return _value(db, key, field) == value
-        case Below(key, field, limit):
-            return int(_value(db, key, field) or 0) < limit
-        case Fewer(key, limit):
-            query = "SELECT count(*) < ? FROM fields WHERE key = ?"
-            return bool(db.execute(query, (limit, key)).fetchone()[0])
+def _holds(db: Cursor, guard: Guard) -> bool:
+    if isinstance(guard, Equals):
+        return _value(db, guard.key, guard.field) == guard.value
+    if isinstance(guard, Below):
+        return int(_value(db, guard.key, guard.field) or 0) < guard.limit
+    query = "SELECT count(*) < ? FROM fields WHERE key = ?"
+    return bool(db.execute(query, (guard.limit, guard.key)).fetchone()[0])
 
 
-def _write(db: Connection, write: Write) -> None:
-    execute = db.execute
-    match write:
-        case Append(key, seq, data):
-            execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", (key, seq, data))
-        case Set(key, field, value):
-            execute(_SET, (key, field, value))
-        case Unappend(key, seq):
-            execute("DELETE FROM entries WHERE key = ? AND seq = ?", (key, seq))
-        case Unset(key, field):
-            execute("DELETE FROM fields WHERE key = ? AND field = ?", (key, field))
-        case Add(key, field, amount):
-            _write(db, Set(key, field, b"%d" % (int(_value(db, key, field) or 0) + amount)))
-        case Index(key, member, at, seconds):
-            ends = None if seconds is None else time.time() + seconds
-            execute(_INDEX, (key, member, at, ends))
-        case Unindex(key, member):
-            execute("DELETE FROM members WHERE key = ? AND member = ?", (key, member))
-        case Expire(key, None):
-            execute("DELETE FROM expiries WHERE key = ?", (key,))
-        case Expire(key, seconds) if seconds is not None:
-            execute("INSERT OR REPLACE INTO expiries VALUES (?, ?)", (key, time.time() + seconds))
-        case Delete(key):
-            for table in _TABLES:
-                execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+def _write(db: Cursor, write: Write) -> None:
+    """The commonest come first. A `match` would cost about as much as the statement itself."""
+    key = write.key
+    if type(write) is Set:
+        db.execute(_SET, (key, write.field, write.value))
+    elif type(write) is Unset:
+        db.execute("DELETE FROM fields WHERE key = ? AND field = ?", (key, write.field))
+    elif type(write) is Append:
+        db.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", (key, write.seq, write.data))
+    elif type(write) is Index:
+        ends = None if write.seconds is None else time.time() + write.seconds
+        db.execute(_INDEX, (key, write.member, write.at, ends))
+    elif type(write) is Expire:
+        if write.seconds is None:
+            db.execute("DELETE FROM expiries WHERE key = ?", (key,))
+        else:
+            db.execute("REPLACE INTO expiries VALUES (?, ?)", (key, time.time() + write.seconds))
+    elif type(write) is Add:
+        total = int(_value(db, key, write.field) or 0) + write.amount
+        db.execute(_SET, (key, write.field, b"%d" % total))
+    elif type(write) is Unappend:
+        db.execute("DELETE FROM entries WHERE key = ? AND seq = ?", (key, write.seq))
+    elif type(write) is Unindex:
+        db.execute("DELETE FROM members WHERE key = ? AND member = ?", (key, write.member))
+    elif type(write) is Delete:
+        for table in _TABLES:
+            db.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
