@@ -75,7 +75,7 @@ class Http(_Wired, HttpToolsProtocol):
         super().connection_made(transport)
         self._expect_more()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Any) -> None:
         self._is_whole = False
         self._unparsed += len(data)
         super().data_received(data)
