@@ -270,7 +270,7 @@ def _lacks_delta(choice: Json) -> bool:
     """Some providers put a blank delta beside a whole message."""
     delta = choice.get("delta")
     if isinstance(delta, dict) and choice.get("finish_reason"):
-        return not any(value for name, value in delta.items() if name != "role")
+        return not has_content(delta)
     return not delta
 
 
