@@ -2,6 +2,7 @@
 
 import math
 
+from cachetools import FIFOCache
 from msgspec.structs import replace
 
 from gateway.engine.seams import CallModel
@@ -26,7 +27,7 @@ class Windows:
     """
 
     def __init__(self) -> None:
-        self._budgets: dict[tuple[str, str, str], int] = {}
+        self._budgets = FIFOCache[tuple[str, str, str], int](_REMEMBERED)
 
     @staticmethod
     def may_cut(plan: Plan) -> bool:
@@ -64,7 +65,4 @@ class Windows:
             if reply.has_output:  # an answer that the window cut short: the next will have room
                 break
         if budget:  # only one that worked: a single huge question must not shrink later turns
-            self._budgets.pop(key, None)
             self._budgets[key] = budget
-            if len(self._budgets) > _REMEMBERED:
-                del self._budgets[next(iter(self._budgets))]
