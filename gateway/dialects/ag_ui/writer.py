@@ -27,8 +27,11 @@ class AgUiWriter(FrontEndWriter):
     def __init__(self, thread: str, client_run: str) -> None:
         super().__init__()
         self._ids = {"threadId": thread, "runId": client_run}
+        self._active: set[str] = set()
+        """Calls that this response has started and not ended. The client lets no other end."""
 
     def begin(self) -> None:
+        self._active.clear()
         self.send("RUN_STARTED", **self._ids)
 
     def begin_block(self, id: str, is_reasoning: bool) -> Json:
@@ -47,11 +50,10 @@ class AgUiWriter(FrontEndWriter):
             self.send("TEXT_MESSAGE_END", messageId=self.step)
 
     def begin_call(self, call: ShownCall) -> None:
+        self._active.add(call.id)
         self.send(
             "TOOL_CALL_START", toolCallId=call.id, toolCallName=call.name, parentMessageId=self.step
         )
-
-    reopen_call = begin_call
 
     def add_arguments(self, call: ShownCall, fragment: str) -> None:
         if fragment:
@@ -59,12 +61,18 @@ class AgUiWriter(FrontEndWriter):
 
     def complete_call(self, call: ShownCall, for_user: bool) -> None:
         shown = jsontext.value_in("".join(call.fragments))
-        if call.arguments is not None and shown != call.arguments:
-            if any(call.fragments):  # starting a call again replaces its arguments
-                self.send("TOOL_CALL_END", toolCallId=call.id)
+        is_active = call.id in self._active
+        if call.arguments is not None and (shown != call.arguments or not is_active):
+            if any(call.fragments) or not is_active:  # starting again replaces its arguments
+                self._end_call(call)
                 self.begin_call(call)
             self.add_arguments(call, encode(call.arguments).decode())
-        self.send("TOOL_CALL_END", toolCallId=call.id)
+        self._end_call(call)
+
+    def _end_call(self, call: ShownCall) -> None:
+        if call.id in self._active:
+            self._active.remove(call.id)
+            self.send("TOOL_CALL_END", toolCallId=call.id)
 
     def show_beside(self, call: ShownCall, kind: str, news: Json) -> None:
         id, content = f"{call.id}:{kind}", call.label | news

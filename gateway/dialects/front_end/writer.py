@@ -188,13 +188,11 @@ class FrontEndWriter(Writer):
         return call
 
     def _complete(self, call: ShownCall, arguments: Json | None, *, for_user: bool) -> None:
-        if not call.is_whole:
+        is_edited = arguments is not None and arguments != call.arguments
+        if is_edited or not call.is_whole:
             call.is_whole, call.arguments = True, arguments
-            self.complete_call(call, for_user)
-        elif arguments is not None and arguments != call.arguments:  # edited with its approval
-            call.arguments, call.fragments = arguments, []
-            self.reopen_call(call)
-            self.complete_call(call, for_user)
+            if call.id not in self._settled:  # the client would lose the result that it has
+                self.complete_call(call, for_user)
 
     def _settle(self, id: str, content: str, is_error: bool, *, denied: bool = False) -> None:
         if call := self._open.pop(id, None):
@@ -230,10 +228,10 @@ class FrontEndWriter(Writer):
 
     @abstractmethod
     def complete_call(self, call: ShownCall, for_user: bool) -> None:
-        """`for_user` says that the call now waits on the user."""
+        """`for_user` says that the call now waits on the user.
 
-    def reopen_call(self, call: ShownCall) -> None:
-        """The call is about to be completed again, with other arguments."""
+        The call may have begun in an earlier response. One that is edited is completed again.
+        """
 
     def ask(self, call: ShownCall, answer: Resolution | None) -> None:
         """The call needs approval. In a replay, it may already have its `answer`."""
