@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
@@ -58,6 +58,9 @@ class Gateway(InProcess):
         tool_settings: dict[str, Any] | None = None,
         **settings: Any,
     ) -> None:
+        tools, hooks = _functions("tools", tools), _functions("hooks", hooks)
+        if not isinstance(upstream, httpx.AsyncBaseTransport | None):
+            raise ConfigError("`upstream`: Expected a ScriptedModel. Providers go in `upstreams`.")
         self.settings = load_settings(config, settings | {"tools": tool_settings or {}})
         if upstream and not self.settings.store:  # a test must not open the app's real store
             self.settings = replace(self.settings, store="memory")
@@ -181,6 +184,12 @@ class Gateway(InProcess):
         await receive()
         await self.close()
         await send({"type": "lifespan.shutdown.complete"})
+
+
+def _functions(name: str, given: object) -> list[Any]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise ConfigError(f"`{name}`: Expected a list of functions, got `{type(given).__name__}`")
+    return list(given)
 
 
 def _refuse_hooks_among(tools: Sequence[object]) -> None:

@@ -1,6 +1,6 @@
 """Turns the settings into tool sources."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from gateway.config.mcp_json import read_servers
 from gateway.config.tool_settings import McpSettings, ToolSettings
-from gateway.errors import ConfigError
 from gateway.tools import builtin
 from gateway.tools.base import Tool, ToolSource
 from gateway.tools.function import as_tool
@@ -43,8 +42,6 @@ def build_sources(
     given: Sequence[Tool | Callable[..., Any]],
 ) -> tuple[list[ToolSource], bool]:
     """All sources, and whether the operator named any tools. If not, the default ones are on."""
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise ConfigError(f"`tools`: Expected a list of functions, got `{type(given).__name__}`")
     if settings.mcp_json:
         servers = read_servers(settings.mcp_json, skip=servers) | servers
     named = settings.builtin is not None or any(

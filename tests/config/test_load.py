@@ -9,6 +9,8 @@ from gateway import Gateway, Quota, __version__
 from gateway.config.load import load_settings
 from gateway.config.redaction import Redactor
 from gateway.errors import ConfigError
+from gateway.events import ToolResult
+from gateway.testing import ScriptedModel, call
 from tests.support.model import calls, says
 from tests.support.servers import only, spawn
 from tests.support.weather import OpenMeteo
@@ -124,6 +126,10 @@ def test_a_badly_pasted_key_is_named_but_not_quoted(load, place, flaw):
         ({"tool_settings": {"builtin": "search_web"}}, "`tools.builtin`"),
         ({"keys": {"a": {"key": "k", "quota": Quota(concurrent_runs="x")}}}, "concurrent_runs`"),
         ({"tools": "orders.py"}, "`tools`"),
+        ({"tools": print}, "`tools`"),
+        ({"hooks": print}, "`hooks`"),
+        ({"upstream": "http://local.test/v1"}, "`upstream`.*`upstreams`"),
+        ({"upstream": {"base_url": "http://local.test/v1"}}, "`upstream`.*`upstreams`"),
         ({"auth": "key"}, "`auth`"),
         ({"config": 5}, "`config`"),
     ],
@@ -131,6 +137,15 @@ def test_a_badly_pasted_key_is_named_but_not_quoted(load, place, flaw):
 def test_an_argument_of_the_wrong_type_is_named(given, named):
     with pytest.raises(ConfigError, match=named):
         Gateway(store="memory", **given)
+
+
+async def test_tools_may_come_from_a_generator():
+    def clock() -> str:
+        return "noon"
+
+    async with Gateway(iter([clock]), upstream=ScriptedModel([call("clock")], "ok")) as gateway:
+        results = [e.content async for e in gateway.run("hi") if isinstance(e, ToolResult)]
+    assert results == ["noon"]
 
 
 def test_a_passphrase_is_redacted_whole(load):
