@@ -1,5 +1,7 @@
 """A run as OpenTelemetry GenAI spans. The convention's names are unstable, and live only here."""
 
+from collections.abc import Sequence
+
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -47,6 +49,9 @@ class Spans(Trace):
         self._model = self._tracer.start_span(
             f"chat {model}", self._inside, SpanKind.CLIENT, attributes
         )
+
+    def hints_dropped(self, names: Sequence[str]) -> None:
+        self._tally.hints_dropped(names)
 
     def model_spoke(self) -> None:
         self._tally.model_spoke()

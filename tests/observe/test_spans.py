@@ -1,4 +1,6 @@
 import asyncio
+import json
+import logging
 import sys
 
 import pytest
@@ -12,6 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from gateway import tool
+from tests.support.dialects import answer
 from tests.support.model import calls, json_reply, says
 from tests.support.servers import serving
 
@@ -58,6 +61,15 @@ async def test_a_failure_marks_its_spans(model, start, exported):
     await gateway.http.post("/chat", json={"message": "hi"}, headers={"traceparent": "nonsense"})
     marks = [(span.status.is_ok, span.attributes["error.type"]) for span in exported()]
     assert marks == [(False, "overloaded")] * 2
+
+
+async def test_the_log_line_is_as_full_with_spans(model, start, exported, caplog, cleanup):
+    caplog.set_level(logging.INFO, "gateway")
+    model.script(answer("anthropic", "ok"))
+    await (await start(upstream={"dialect": "anthropic"})).run(seed=1, headers=TRACEPARENT)
+    await cleanup.aclose()
+    line = json.loads(caplog.records[-1].getMessage())
+    assert (line["trace_id"], line["dropped"]) == (TRACE, ["seed"])
 
 
 async def test_the_standard_variables_send_spans_to_a_collector(start, monkeypatch):
