@@ -50,7 +50,7 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
 
 
 class Written(Struct):
-    """`dropped` names the hints that were left out, and `preamble` is what `caching.mark` gave."""
+    """`dropped` names the hints that were left out, and `preamble` comes from `caching`."""
 
     dialect: Dialect
     body: bytes

@@ -98,7 +98,10 @@ async def test_an_hours_cache_and_a_search_cost_more(model, start):
 async def test_a_round_at_an_unknown_price_leaves_the_run_unknown(model, start):
     model.script(answer("chat", Use("clock", {})), json_reply({}, 503), answer("chat", "ok"))
     spare = {"fallbacks": [{"upstream": "main", "model": "home-made"}]}
-    assert await cost_of(await start(clock, upstream=spare, prices=PRICES)) is None
+    done = (await (await start(clock, upstream=spare, prices=PRICES)).run())[-1]
+    assert [request.body["model"] for request in model.requests] == ["mock", "mock", "home-made"]
+    assert [each["cost"] for each in done["rounds"]] == [pytest.approx(56.4e-6), None]
+    assert done["cost"] is None
 
 
 async def test_chat_shows_the_cost(model, start):

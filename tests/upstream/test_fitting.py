@@ -400,3 +400,13 @@ async def test_dropped_hints_are_named_in_a_header_and_the_log(stream, fussy, ca
     await cleanup.aclose()
     lines = [json.loads(r.getMessage()) for r in caplog.records if r.name == "gateway"]
     assert [line.get("dropped") for line in lines] == [["seed", "top_p"], None]
+
+
+@pytest.mark.parametrize("place", [0, 2, 4])
+async def test_a_refused_field_is_found_anywhere_in_a_history(place, fussy):
+    said = f"messages.{place}.name: Extra inputs are not permitted"
+    post = await fussy("anthropic", lambda body: "name" in body["messages"][place] and said)
+    messages = [*[ASK, {"role": "assistant", "content": "ok"}] * 2, ASK]
+    messages[place] = ASK | {"name": "ann"}
+    response, sent = await post("anthropic", messages=messages, max_tokens=9)
+    assert (response.headers["x-gateway-dropped"], len(sent)) == ("messages.name", 2)

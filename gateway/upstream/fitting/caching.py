@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Raw
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from gateway.dialects.common_shape import text_part
 from gateway.messages import Json
@@ -21,11 +22,21 @@ _LEAST_BYTES = 1500
 """No model caches under 512 tokens."""
 
 
-def encode_past(body: Json) -> None:
-    """What comes before any mark is encoded once, though the body is encoded again with marks."""
-    messages = body["messages"]
-    if (end := _last_request_end(messages)) > 0:
-        body["messages"] = [Raw(memoryview(encode(messages[:end]))[1:-1]), *messages[end:]]
+def marked_body(
+    outgoing: Outgoing, request: ModelRequest, seen: Container[int]
+) -> tuple[bytes, int | None]:
+    """The encoded body, and what `_mark` returns. `outgoing` is left as it is.
+
+    What comes before any mark is most of a long history, and is encoded only once.
+    """
+    messages, preamble = outgoing.body["messages"], None
+    start = max(_last_request_end(messages), 0)
+    past, body = encode(messages[:start]), outgoing.body | {"messages": messages[start:]}
+    if _is_worth_marking(past, encode(body)):
+        preamble = _mark(replace(outgoing, body=body), request, seen)
+    if start:
+        body["messages"].insert(0, Raw(memoryview(past)[1:-1]))
+    return encode(body), preamble
 
 
 def _last_request_end(messages: list[Json]) -> int:
@@ -33,14 +44,13 @@ def _last_request_end(messages: list[Json]) -> int:
     return next(answers, 0) - 1
 
 
-def is_worth_marking(encoded: bytes) -> bool:
+def _is_worth_marking(*parts: bytes) -> bool:
     """A client that sets marks knows best, and there is room for only four."""
-    return len(encoded) >= _LEAST_BYTES and not (
-        b"ephemeral" in encoded and _ANY_MARK.search(encoded)
-    )
+    has_marks = any(b"ephemeral" in part and _ANY_MARK.search(part) for part in parts)
+    return sum(map(len, parts)) >= _LEAST_BYTES and not has_marks
 
 
-def mark(outgoing: Outgoing, request: ModelRequest, seen: Container[int]) -> int | None:
+def _mark(outgoing: Outgoing, request: ModelRequest, seen: Container[int]) -> int | None:
     """For a lone question, returns a hash of its preamble: the tools and the system prompt.
 
     That is marked only if the upstream has `seen` it before.
@@ -71,7 +81,7 @@ def _mark_history(body: Json, *, goes_on: bool) -> None:
     """One mark goes where the last request ended, to read what that one cached: a mark looks only
     20 blocks back. Another goes at the end, if the history `goes_on`.
     """
-    messages = body["messages"] = list(body["messages"])
+    messages = body["messages"]
     ends = [_last_request_end(messages), len(messages) - 1 if goes_on else -1]
     for n in ends:
         if n >= 0:

@@ -55,9 +55,9 @@ class Fitter:
             return False
         did_not_help = bool(steps) and said == steps[-1].refusal
         if not did_not_help:
-            refused, _ = self._write()
+            refused, written = self._write()
             crossed = self._request.prompt.dialect != refused.dialect.name
-            if self._try(advice_for(refusal, refused, crossed=crossed), said, refused):
+            if self._try(advice_for(refusal, refused, crossed=crossed), said, written):
                 return True
         if not steps or refusal.status not in _REFUSALS or refusal.code == TOO_LONG:
             return False
@@ -65,7 +65,7 @@ class Fitter:
         # Otherwise this refusal may be the caller's own doing, and proves nothing of the model.
         is_proven = did_not_help or refusal.status in (404, 405)
         others = [Advice(lesson, lasts and is_proven) for lesson, lasts in step.others]
-        return self._try(others, step.refusal, self._write()[0])
+        return self._try(others, step.refusal, self._write()[1])
 
     def remember(self) -> None:
         connection = self._target.connection
@@ -75,14 +75,14 @@ class Fitter:
             known = dict.fromkeys((*connection.lessons.get(self._subject, ()), *lasting))
             connection.lessons[self._subject] = tuple(known)[-_MOST_LESSONS:]
 
-    def _try(self, options: list[Advice], refusal: str, refused: Outgoing) -> bool:
+    def _try(self, options: list[Advice], refusal: str, refused: Written) -> bool:
         """Takes the first advice that changes the request."""
         for position, advice in enumerate(options, 1):
             try:
-                outgoing, written = self._write(advice.lesson)
+                _, written = self._write(advice.lesson)
             except BadRequest:  # the other API cannot say it
                 continue
-            if outgoing.body != refused.body:
+            if written.body != refused.body:
                 self.written = written
                 self._steps.append(_Step(advice, refusal, options[position:]))
                 return True

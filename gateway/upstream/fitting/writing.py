@@ -68,12 +68,11 @@ def fitted(
     for lesson in lessons:
         lesson.apply(outgoing)
 
-    if may_mark := dialect.name == "anthropic" and connection.settings.cache_marks:
-        caching.encode_past(outgoing.body)
-    body, preamble = encode(outgoing.body), None
-    if may_mark and NoCacheMarks() not in lessons and caching.is_worth_marking(body):
-        preamble = caching.mark(outgoing, request, connection.preambles)
-        body = encode(outgoing.body)
+    may_mark = dialect.name == "anthropic" and connection.settings.cache_marks
+    if may_mark and NoCacheMarks() not in lessons:
+        body, preamble = caching.marked_body(outgoing, request, connection.preambles)
+    else:
+        body, preamble = encode(outgoing.body), None
     names = hints.header_safe(outgoing.dropped)
     return outgoing, Written(
         dialect, body, outgoing.headers, call.stream, forwards, names, preamble
