@@ -14,7 +14,7 @@ def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-class Message(Struct, frozen=True, omit_defaults=True):
+class Message(Struct, frozen=True, gc=False, omit_defaults=True):
     """One message of a history.
 
     `chat` is what any upstream can be told. `native` is the same message as `dialect` wrote it,

@@ -30,11 +30,10 @@ def split(id: str) -> tuple[str, str | None]:
 def unmarked(message: Message) -> Message:
     """With the provider's own call ids. An answer gets the `run` that they named."""
     chat = message.chat
-    calls = chat.get("tool_calls")
-    ids = [call["id"] for call in calls] if calls else [chat.get("tool_call_id") or ""]
-    if "_gw" not in "".join(ids):
-        return message
-    marked = {id: parts for id in ids if (parts := split(id))[1]}
+    calls, marked = chat.get("tool_calls"), {}
+    for call in calls or ({"id": chat.get("tool_call_id") or ""},):
+        if "_gw" in (id := call["id"]) and (parts := split(id))[1]:
+            marked[id] = parts
     if not marked:
         return message
     plain = {id: parts[0] for id, parts in marked.items()}

@@ -84,14 +84,20 @@ def translated(prompt: Prompt) -> Json:
 
 def _input(messages: list[Message], *, is_stored: bool) -> list[Json]:
     items: list[Json] = []
-    is_foreign, custom = False, set[str]()
+    custom: set[str] = set()
+    is_foreign = False
     for message in messages:
         native, role = message.native, message.chat["role"]
         if role == "assistant":
-            if native and not is_stored and any(map(_is_mere_reference, native)):
+            is_foreign, has_reference = native is None, False
+            custom.clear()
+            for item in native or ():
+                if (kind := item.get("type")) == "custom_tool_call":
+                    custom.add(item["call_id"])
+                elif kind == "reasoning" and _is_mere_reference(item):
+                    has_reference = True
+            if native and has_reference and not is_stored:
                 native = _without_references(native)
-            is_foreign = native is None
-            custom = {i["call_id"] for i in native or () if i.get("type") == "custom_tool_call"}
         elif is_foreign and role == "tool" and not message.opaque:
             native = None  # the client may have answered a custom call, which is now a function's
         elif not native and role == "tool" and message.chat["tool_call_id"] in custom:

@@ -17,7 +17,8 @@ from gateway.upstream.fitting.outgoing import Outgoing, decoded
 from gateway.upstream.request import ModelRequest
 
 _MARK = {"cache_control": {"type": "ephemeral"}}
-_ANY_MARK = re.compile(rb'"cache_control":\{[^{}]*"ephemeral"')
+_OPENING = b'"cache_control":{'
+_ANY_MARK = re.compile(re.escape(_OPENING) + rb'[^{}]*"ephemeral"')
 _LEAST_BYTES = 1500
 """No model caches under 512 tokens."""
 
@@ -32,7 +33,7 @@ def marked_body(
     messages, preamble = outgoing.body["messages"], None
     start = max(_last_request_end(messages), 0)
     past, body = encode(messages[:start]), outgoing.body | {"messages": messages[start:]}
-    if _is_worth_marking(past, encode(body)):
+    if _is_worth_marking(encode(body), past):
         preamble = _mark(replace(outgoing, body=body), request, seen)
     if start:
         body["messages"].insert(0, Raw(memoryview(past)[1:-1]))
@@ -46,7 +47,8 @@ def _last_request_end(messages: list[Json]) -> int:
 
 def _is_worth_marking(*parts: bytes) -> bool:
     """A client that sets marks knows best, and there is room for only four."""
-    has_marks = any(b"ephemeral" in part and _ANY_MARK.search(part) for part in parts)
+    # `rfind` says no several times as fast as `in` or the pattern.
+    has_marks = any(part.rfind(_OPENING) >= 0 and _ANY_MARK.search(part) for part in parts)
     return sum(map(len, parts)) >= _LEAST_BYTES and not has_marks
 
 
