@@ -1,7 +1,6 @@
 """HTTP to one upstream."""
 
 import asyncio
-import urllib.request
 from collections.abc import AsyncIterator, Hashable, Mapping
 from contextlib import aclosing
 from functools import lru_cache
@@ -10,12 +9,12 @@ from typing import Any
 import aiohttp
 import httpx
 from cachetools import LRUCache
-from httpx_aiohttp import AiohttpTransport
 
 from gateway.config.redaction import public_url
 from gateway.config.settings import MIB, UpstreamSettings
 from gateway.dialects import UPSTREAMS
 from gateway.errors import UpstreamError
+from gateway.upstream.pool import SOURCE, Pool
 from gateway.upstream.refusals import refusal
 from gateway.upstream.watchdog import Watchdog
 from gateway.version import USER_AGENT
@@ -44,7 +43,7 @@ class Connection:
         self.preambles = LRUCache[int, bool](1024)
         self.tool_lists = LRUCache[bytes, Any](4 * MIB, lambda tools: 1000 + sum(map(len, tools)))
         self._base = httpx.URL(settings.base_url).copy_merge_params(settings.query)
-        self._transport = transport or _pooled_transport(self._base)
+        self._transport = transport or Pool(self._base)
         self._url = lru_cache(8)(self._url_of)
         self._usual_headers = self._headers(settings.api_key, {})
 
@@ -57,8 +56,8 @@ class Connection:
         body: bytes | None,
         client_key: str | None = None,
         headers: Mapping[str, str] = {},
-    ) -> httpx.AsyncByteStream:
-        """The body of a successful response, which the caller closes."""
+    ) -> tuple[httpx.AsyncByteStream, aiohttp.ClientResponse | None]:
+        """The body of a successful response, which the caller closes, and its source."""
         forwarded = client_key if self.settings.forward_key else None
         request = httpx.Request(
             "GET" if body is None else "POST",
@@ -88,7 +87,7 @@ class Connection:
         if fault := _unreadable(response.headers):
             await response.stream.aclose()
             raise UpstreamError(fault)
-        return response.stream
+        return response.stream, response.extensions.get(SOURCE)
 
     async def fetch(
         self,
@@ -103,7 +102,8 @@ class Connection:
         """A whole response."""
         try:
             async with asyncio.timeout(timeout):
-                content = await _read(await self.open(path, body, client_key, headers), limit)
+                stream, _ = await self.open(path, body, client_key, headers)
+                content = await _read(stream, limit)
         except TimeoutError:
             raise UpstreamError(f"No answer in {timeout:g} s.", 504, "upstream_timeout") from None
         except NETWORK_ERRORS as error:
@@ -137,22 +137,6 @@ class Connection:
 def broken_off(error: Exception) -> UpstreamError:
     message = f"The connection broke before the answer was complete ({type(error).__name__})."
     return UpstreamError(message, code="upstream_disconnected", transient=True)
-
-
-def _pooled_transport(url: httpx.URL) -> httpx.AsyncBaseTransport:
-    """httpx's own pool costs several times more per request and per token than aiohttp's."""
-    tls = httpx.create_ssl_context() if url.scheme == "https" else False
-
-    def session() -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls or True),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            read_bufsize=64 * 1024,
-        )
-
-    direct = url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host)
-    proxy = None if direct else urllib.request.getproxies().get(url.scheme)
-    return AiohttpTransport(client=session, verify=tls, proxy=httpx.Proxy(proxy) if proxy else None)
 
 
 async def _read(stream: httpx.AsyncByteStream, limit: int) -> bytes:

@@ -65,13 +65,13 @@ class Exchange:
         connection.watchdog.watch(self)
         try:
             async with self._deadline:
-                body = await connection.open(
+                body, source = await connection.open(
                     written.dialect.path, written.body, key, written.headers
                 )
                 written.body = b""  # not to be held for as long as the answer takes
                 try:
                     self._audience.accept(written.dropped)
-                    await pour(body, self._take, self._wait_for_clients)
+                    await pour(body, source, self._take, self._wait_for_clients)
                     reader.feed(self._parser.close())
                 finally:
                     await body.aclose()

@@ -18,26 +18,28 @@ _BATCH_BYTES = 32 * 1024
 
 
 async def pour(
-    body: httpx.AsyncByteStream, take: Take, wait: Callable[[], Awaitable[None]]
+    body: httpx.AsyncByteStream,
+    source: aiohttp.ClientResponse | None,
+    take: Take,
+    wait: Callable[[], Awaitable[None]],
 ) -> None:
     """Give all of `body` to `take`, and `wait` whenever that returns true.
 
     `take` may be called in the context of whichever request opened the pooled connection.
     """
-    response = getattr(body, "_aiohttp_response", None)  # private to httpx-aiohttp
-    if not isinstance(response, aiohttp.ClientResponse):
+    if source is None:  # a scripted model has no socket
         async for chunk in body:
             if take(chunk):
                 await wait()
         return
 
-    content = response.content
+    content = source.content
     while (chunk := content.read_nowait(_BATCH_BYTES)) or not content.at_eof():
         if chunk:
             must_wait = take(chunk)
             if len(chunk) == _BATCH_BYTES:
                 await asyncio.sleep(0)
-        elif (transport := _transport_of(response)).is_closing():
+        elif (transport := _transport_of(source)).is_closing():
             must_wait = await asyncio.sleep(0.01, False)  # until aiohttp hears of it
         else:
             with _SocketReader(transport, content, take) as stopped:
