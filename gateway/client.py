@@ -77,13 +77,16 @@ class Methods(ABC, Generic[C]):
         arguments: Json | None = None,
         reason: str | None = None,
         content: str | None = None,
+        is_error: bool | None = None,
         caller: C | None = None,
     ) -> None:
         """Answer a `ToolRequest` with `approved`, or with `content`.
 
-        An approval may give other `arguments`, and a denial a `reason`.
+        An approval may give other `arguments`, and a denial a `reason`. `is_error` marks `content`
+        as a failure.
         """
-        answer = present(approved=approved, arguments=arguments, reason=reason, content=content)
+        answer = present(approved=approved, arguments=arguments, reason=reason)
+        answer |= present(content=content, is_error=is_error)
         await self._call("POST", f"{_path('runs', run)}/resolve", caller, {"call": call} | answer)
 
     async def steer(self, run: str, message: str, *, caller: C | None = None) -> None:

@@ -11,7 +11,7 @@ import pytest
 
 from gateway.client import Client, Unreachable
 from gateway.errors import GatewayError
-from gateway.events import Done, ToolRequest
+from gateway.events import Done, ToolRequest, ToolResult
 from tests.support.model import Reply, call, calls, end, json_reply, says, token
 from tests.support.proxy import Fault
 from tests.support.servers import ROOT
@@ -166,7 +166,9 @@ async def test_commands(start, model, shop):
         async for event in client.run("hi", conversation=name, tools=[own_tool]):
             match event:
                 case ToolRequest(needs="result"):
-                    await client.resolve(event.run, event.call, content="Paris")
+                    await client.resolve(event.run, event.call, content="Paris", is_error=True)
+                case ToolResult(name="locate"):
+                    failed = event.is_error
                 case ToolRequest(arguments={"order": 1}):
                     await client.resolve(event.run, event.call, approved=False, reason="too dear")
                 case ToolRequest():
@@ -177,7 +179,7 @@ async def test_commands(start, model, shop):
         assert event.reason == "cancelled"
         denial, place = model.requests[1].body["messages"][-2:]
         assert "too dear" in denial["content"]
-        assert place["content"] == "Paris"
+        assert (place["content"], failed) == ("Paris", True)
         assert shop.refunded == []
         await client.delete_conversation(name)
         with pytest.raises(GatewayError, match="No conversation"):

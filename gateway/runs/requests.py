@@ -15,6 +15,7 @@ from gateway.store import lists, run_lists, run_record
 from gateway.store.plan import Plan
 from gateway.store.run_record import Pending, Record
 from gateway.store.writer import GuardFailed
+from gateway.streaming.history import denial
 from gateway.tools.base import ToolCall, ToolContext
 from gateway.tools.invoke import Outcome
 from gateway.tools.output import as_json
@@ -52,8 +53,7 @@ class Requests:
         if answer.content is not None:
             return Outcome(answer.content, answer.is_error)
         if not (answer.approved and call.tool):
-            reason = f" Reason: {answer.reason}" if answer.reason else ""
-            return Outcome(f"Error: The user denied this call.{reason}", True, denied=True)
+            return Outcome(denial(answer.reason), True, denied=True)
         arguments = call.arguments if answer.arguments is None else answer.arguments
         outcome = await run(replace(call, arguments=arguments, was_approved=True), context)
         if arguments == call.arguments:

@@ -17,6 +17,10 @@ _MEDIA_CHARS = 4000
 """What an image or a file counts for: the length of its base64 says little about its cost."""
 
 
+def denial(reason: str | None) -> str:
+    return "Error: The user denied this call." + (f" Reason: {reason}" if reason else "")
+
+
 def function_call(id: str, name: str, arguments: str) -> Json:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 

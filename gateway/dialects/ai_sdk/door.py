@@ -10,6 +10,7 @@ from gateway.commands import Name, Resolution
 from gateway.dialects.ai_sdk.writer import UiMessageWriter
 from gateway.dialects.front_end.turn import ClientTool, Options, Step, Turn, attachment, said
 from gateway.messages import Json, Message
+from gateway.streaming.history import denial
 from gateway.streaming.jsontext import checked
 
 
@@ -50,9 +51,7 @@ class _Part(Struct, gc=False, rename="camel"):
         if self.state == "output-error":
             return self.error_text or "Error: The tool failed.", True
         if self.state == "output-denied":
-            reason = self.approval and self.approval.reason
-            why = f" Reason: {reason}" if reason else ""
-            return f"Error: The user denied this call.{why}", True
+            return denial(self.approval.reason if self.approval else None), True
         return None
 
 
