@@ -1,14 +1,15 @@
 """Who is asking, and what they may do."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 from msgspec import Meta, Struct
 from msgspec.json import encode
 from msgspec.structs import force_setattr, replace
 
 Positive = Annotated[int, Meta(gt=0)]
+_MOST_USD = 1e6
 
 
 class Quota(Struct, frozen=True, forbid_unknown_fields=True):
@@ -20,9 +21,19 @@ class Quota(Struct, frozen=True, forbid_unknown_fields=True):
         Positive | None, Meta(description="Per UTC day. Checked when a run starts.")
     ] = None
     usd_per_day: Annotated[
-        Annotated[float, Meta(gt=0, le=1e6)] | None,
+        Annotated[float, Meta(gt=0, le=_MOST_USD)] | None,
         Meta(description="The same in US dollars. A model of unknown price is refused."),
     ] = None
+
+    def __post_init__(self) -> None:
+        for name in ("requests_per_minute", "concurrent_runs", "tokens_per_day"):
+            if (count := getattr(self, name)) is not None and not (
+                type(count) is int and count > 0
+            ):
+                _refuse(self, name, "an integer above 0")
+        usd = self.usd_per_day
+        if usd is not None and not (type(usd) in (int, float) and 0 < usd <= _MOST_USD):
+            _refuse(self, "usd_per_day", "a number above 0, up to a million")
 
 
 class Caller(Struct, frozen=True):
@@ -44,6 +55,12 @@ class Caller(Struct, frozen=True):
     data: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
+        for name, kind, wanted in _KINDS:
+            if not isinstance(getattr(self, name), kind):
+                _refuse(self, name, wanted)
+        for name in ("models", "tools"):
+            if (patterns := getattr(self, name)) is not None and not _are_patterns(patterns):
+                _refuse(self, name, "a list of patterns")
         if self.data != {}:
             try:
                 if not encode(self.data).startswith(b"{"):
@@ -79,8 +96,25 @@ class Caller(Struct, frozen=True):
         return account == self.account or account.startswith(self.account + "/")
 
 
+_KINDS: tuple[tuple[str, Any, str], ...] = (
+    ("id", str, "a string"),
+    ("approve", bool, "True or False"),
+    ("trusted", bool, "True or False"),
+    ("quota", Quota | None, "a Quota"),
+    ("parent", Caller | None, "a Caller"),
+)
 LOCAL = Caller("local")
 """Whoever uses a gateway that has no keys, and the app itself unless it names another."""
+
+
+def _are_patterns(given: object) -> bool:
+    """One string would be read letter by letter, and a `*` among them would allow all."""
+    return isinstance(given, list | tuple | Set) and all(isinstance(each, str) for each in given)
+
+
+def _refuse(holder: Struct, name: str, wanted: str) -> NoReturn:
+    kind = type(holder).__name__
+    raise TypeError(f"{kind}: `{name}` must be {wanted}, not {getattr(holder, name)!r}.")
 
 
 def _matches(name: str, patterns: Sequence[str] | None) -> bool:

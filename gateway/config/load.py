@@ -148,7 +148,7 @@ def _put(table: Json, path: tuple[str, ...], value: object) -> None:
 
 def _overlay(table: Json, top: Mapping[str, Any]) -> None:
     for name, value in top.items():
-        if isinstance(value, msgspec.Struct):  # such as a `Quota`, whose fields nothing has checked
+        if isinstance(value, msgspec.Struct):  # such as a `Quota`
             value = msgspec.structs.asdict(value)
         if isinstance(value, Mapping):
             if not isinstance(table.get(name), dict):

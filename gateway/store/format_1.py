@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
+from msgspec import ValidationError
+
 from gateway.errors import NotFound
 from gateway.events import Done
 from gateway.store import conversations, owners, responses, rounds, run_changes, run_lists, tokens
@@ -23,7 +25,8 @@ async def to_format_2(store: Store) -> AsyncIterator[list[Change]]:
         async for keys in store.walk(prefix):
             changes = []
             for key, seconds in keys.items():
-                with suppress(NotFound):  # it has just expired
+                # It has just expired, or has a caller that 0.1.0 took but could not read back.
+                with suppress(NotFound, ValidationError):
                     changes.append(await convert(store, prefix, key.removeprefix(prefix), seconds))
             yield changes
     left = [max(s or 0 for s in keys.values()) async for keys in store.walk(rounds.PREFIX) if keys]

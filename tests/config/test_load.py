@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from gateway import Gateway, Quota, __version__
+from gateway import Gateway, __version__
 from gateway.config.load import load_settings
 from gateway.config.redaction import Redactor
 from gateway.errors import ConfigError
@@ -124,7 +124,7 @@ def test_a_badly_pasted_key_is_named_but_not_quoted(load, place, flaw):
         ({"max_rounds": True}, "`max_rounds`"),
         ({"upstreams": ["http://local.test"]}, "`upstreams`"),
         ({"tool_settings": {"builtin": "search_web"}}, "`tools.builtin`"),
-        ({"keys": {"a": {"key": "k", "quota": Quota(concurrent_runs="x")}}}, "concurrent_runs`"),
+        ({"keys": {"a": {"key": "k", "quota": {"concurrent_runs": "x"}}}}, "concurrent_runs`"),
         ({"tools": "orders.py"}, "`tools`"),
         ({"tools": print}, "`tools`"),
         ({"hooks": print}, "`hooks`"),
