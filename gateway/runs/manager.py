@@ -167,6 +167,8 @@ class Runs:
             message = f"The run has no `tool_request` for the call {call!r}."
             raise GatewayError(404, "call_not_found", message, param="call")
         _check_answer(caller, pending.event, resolution)
+        if resolution.approved:
+            self._check_listed(pending.event.name)
         if resolution.arguments is not None:
             resolution = replace(resolution, arguments=self._edited(pending.event, resolution))
 
@@ -177,6 +179,13 @@ class Runs:
             raise GatewayError(409, "run_ended", "The run has ended.")
         if not await self._command(record, run_record.answering(id, call, resolution), [call]):
             raise GatewayError(409, "already_resolved", "The call has already been resolved.")
+
+    def _check_listed(self, tool: str) -> None:
+        """After a restart its source may be late, and the approval would be spent for nothing."""
+        registry = self._services.registry
+        if tool not in registry.tools and any(source.problem for source in registry.sources):
+            message = f"The tool {tool} is not available yet. Approve the call again later."
+            raise GatewayError(503, "tool_unavailable", message, retry_after="1")
 
     def _edited(self, request: ToolRequest, resolution: Resolution) -> Json:
         registered = self._services.registry.tools.get(request.name)

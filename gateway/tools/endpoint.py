@@ -87,8 +87,7 @@ class Endpoint:
         url = BLANK.sub(fill, self.url)
         # Many servers decode `%2F` before they route, so quoting alone does not keep a value in.
         path = unquote(urlsplit(url).path)
-        has_slash = any("/" in value for value in values.values())
-        if values and (_CLIMBS.search(path) or (has_slash and self.is_elsewhere(path))):
+        if values and (_CLIMBS.search(path) or self.is_elsewhere(path)):
             raise ToolError(f"Invalid arguments: {' or '.join(values)} leads to another path.")
         return url
 

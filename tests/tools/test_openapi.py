@@ -11,7 +11,9 @@ from pydantic import BaseModel
 
 from gateway.errors import ConfigError
 from gateway.tools.base import ToolError
+from tests.support.model import calls, says
 from tests.support.servers import serving
+from tests.support.steps import begin, ended, refusal, resolve
 from tests.tools.driver import answering, build, outcomes, service, toolbox
 
 shop = FastAPI()
@@ -24,6 +26,11 @@ class Part(BaseModel):
 
 class Order(BaseModel):
     id: int
+
+
+@shop.get("/orders/all", operation_id="private_export")
+def export():
+    return "everyone's"
 
 
 @shop.get("/orders/{id}", operation_id="get_order")
@@ -82,6 +89,7 @@ async def test_a_fastapi_apps_own_description(model, start, caplog):
             ("renumber", {"id": 1, "body": {"id": 2}}),
             ("sign_in", {"user": "a&b", "roles": ["x", "y"]}),
             ("get_order", {"id": "7/card"}),
+            ("get_order", {"id": "all"}),
             ("get_order", {"id": "../openapi.json"}),
             ("get_order", {"id": "7", "x-shop": "a\r\nHost: other"}),
             ("get_order", {"id": "7", "authorization": "mine"}),
@@ -93,7 +101,7 @@ async def test_a_fastapi_apps_own_description(model, start, caplog):
         [1, 2],
         ["a&b", ["x", "y"]],
     ]
-    assert [result[:24] for result in results[4:]] == ["Error: Invalid arguments"] * 5
+    assert [result[:24] for result in results[4:]] == ["Error: Invalid arguments"] * 6
     listed = (await gateway.http.get("/v1/tools")).json()["data"]
     assert {tool["name"]: (tool["read_only"], tool["approval"]) for tool in listed} == {
         "get_order": (True, False),
@@ -175,7 +183,7 @@ async def test_a_description_that_comes_late_and_is_kept_elsewhere():
     async def publish(request):
         return web.json_response(shop.openapi(), status=200 if up.is_set() else 503)
 
-    async with service(publish) as (elsewhere, fetches), service(answering(404)) as (url, calls):
+    async with service(publish) as (elsewhere, fetches), service(answering(404)) as (url, made):
         settings = {"spec": elsewhere, "base_url": f"{url}/v1/?key=1", "headers": {"X-Key": "k"}}
         async with toolbox(openapi={"shop": settings}) as box:
             assert box.sources[0].problem == "it answered 503; check its `spec`"
@@ -184,7 +192,7 @@ async def test_a_description_that_comes_late_and_is_kept_elsewhere():
             with pytest.raises(ToolError, match="answered 404"):
                 await box.call("get_order", id="7", tags=[1])
     assert not any("X-Key" in fetch.headers for fetch in fetches)
-    assert (calls[0].raw_path, calls[0].headers["X-Key"]) == ("/v1/orders/7?key=1&tags=1", "k")
+    assert (made[0].raw_path, made[0].headers["X-Key"]) == ("/v1/orders/7?key=1&tags=1", "k")
 
 
 @pytest.mark.parametrize(
@@ -202,3 +210,48 @@ def test_a_file_that_cannot_be_used_stops_the_start(tmp_path, text, cause):
         (tmp_path / "api").write_text(text)
     with pytest.raises(ConfigError, match=f"tools.openapi.shop.spec: .*{cause}"):
         build(openapi={"shop": {"spec": str(tmp_path / "api")}})
+
+
+async def test_only_a_closer_path_of_the_same_method_is_another_operation(tmp_path):
+    def operation(method, id, *blanks):
+        parameters = [{"name": name, "in": "path"} for name in blanks]
+        return {method: {"operationId": id, "parameters": parameters}}
+
+    paths = {
+        "/{kind}/{id}": operation("get", "anything", "kind", "id"),
+        "/users/{name}": operation("get", "user", "name"),
+        "/users/Export/": operation("get", "export"),
+        "/users/import": operation("post", "upload"),
+    }
+    (spec := tmp_path / "api.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths}))
+    async with (
+        service(answering(200)) as (url, made),
+        toolbox(openapi={"shop": {"spec": str(spec), "base_url": url}}) as box,
+    ):
+        for name in ("ann", "import"):
+            await box.call("user", name=name)
+        for tool, given in ("user", {"name": "export"}), ("anything", {"kind": "users", "id": 1}):
+            with pytest.raises(ToolError, match="another path"):
+                await box.call(tool, **given)
+    assert [request.raw_path for request in made] == ["/users/ann", "/users/import"]
+
+
+async def test_an_approval_waits_for_a_description_that_is_late(model, start, tmp_path):
+    is_up = True
+
+    async def publish(request):
+        return web.json_response(shop.openapi(), status=200 if is_up else 503)
+
+    model.script(calls(("renumber", {"id": 1, "body": {"id": 2}})), says("Done."))
+    async with service(publish) as (spec, _), service(answering(200)) as (url, made):
+        apis = {"openapi": {"shop": {"spec": spec, "base_url": url}}}
+        settings = {"store": str(tmp_path / "store.db"), "tool_settings": apis}
+        run, _ = await begin(first := await start(**settings), "tool_request")
+        await first.app.close()
+        is_up = False
+        second = await start(**settings)
+        assert refusal(await resolve(second, run)) == (503, "tool_unavailable")
+        is_up = True
+        while (await resolve(second, run)).status_code == 503:
+            await asyncio.sleep(0.05)
+        assert ((await ended(second, run))["text"], len(made)) == ("Done.", 1)

@@ -39,7 +39,8 @@ class OpenApiSource(ListedSource):
         super().__init__("tools.openapi", name, settings.allow, names, after)
         self._settings, self._max_chars, self._web = settings, max_chars, Web()
         self._operations: list[Operation] = []
-        self._paths: list[str] = []
+        self._paths: dict[str, list[str]] = {}
+        """Of all its operations, by method."""
         self._base = urlsplit("")
         self._fetching: asyncio.Task[None] | None = None
         self._problem = "it has not answered yet" if settings.is_remote else None
@@ -101,15 +102,16 @@ class OpenApiSource(ListedSource):
         self._base = urlsplit(settings.base_url or server_url(document, settings.spec))
         fixed = {("header", name.lower()) for name in settings.headers}
         fixed |= {("query", name) for name in parse_qs(self._base.query, keep_blank_values=True)}
-        usable, skipped = [], []
+        usable, skipped, paths = [], [], dict[str, list[str]]()
         for operation in operations(document):
+            paths.setdefault(operation.method, []).append(operation.path)
             if self._allows(operation.id):
                 try:
                     operation.read(document, fixed)
                     usable.append(operation)
                 except (ValueError, TypeError, RecursionError) as error:
                     skipped.append(f"{operation.id}: {error}")
-        self._operations, self.skipped, self._paths = usable, skipped, [*document["paths"]]
+        self._operations, self.skipped, self._paths = usable, skipped, paths
 
     def _offered(self) -> list[Tool]:
         names = self._named(operation.id for operation in self._operations)
@@ -127,7 +129,7 @@ class OpenApiSource(ListedSource):
             body_type=operation.body_type,
             needs_body=operation.needs_body,
             form_styles=operation.form_styles,
-            is_elsewhere=partial(self._is_elsewhere, operation.path),
+            is_elsewhere=partial(self._is_elsewhere, operation),
         )
         reads = operation.method == "GET"
         return Tool(
@@ -140,14 +142,19 @@ class OpenApiSource(ListedSource):
             timeout=settings.timeout,
         )
 
-    def _is_elsewhere(self, own: str, path: str) -> bool:
-        """Whether `path` fits the template of another operation than `own`."""
-        path = path.removeprefix(unquote(self._base.path).rstrip("/")).rstrip("/")
-        return any(
-            re.fullmatch("[^/]+".join(map(re.escape, BLANK.split(other.rstrip("/"))[::2])), path)
-            for other in self._paths
-            if other != own and other.rstrip("/").count("/") == path.count("/")
-        )
+    def _is_elsewhere(self, own: Operation, path: str) -> bool:
+        """`/users/all` is not `/users/{name}`'s, but one that fits all of `own` takes nothing."""
+        path = path.removeprefix(unquote(self._base.path).rstrip("/"))
+        others = self._paths[own.method]
+        return any(_fits(other, path) and not _fits(other, own.path) for other in others)
+
+
+def _fits(template: str, path: str) -> bool:
+    """Many servers mind neither a last slash nor case."""
+    template, path = template.rstrip("/"), path.rstrip("/")
+    if template.count("/") != path.count("/"):
+        return False
+    return bool(re.fullmatch("[^/]+".join(map(re.escape, BLANK.split(template)[::2])), path, re.I))
 
 
 def _origin(url: str) -> tuple[str, str]:
