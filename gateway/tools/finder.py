@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import count, takewhile
 from typing import TYPE_CHECKING
 
+from gateway.dialects import web_search
 from gateway.messages import Message, Prompt
 from gateway.tools.base import Tool
 from gateway.tools.function import tool
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     from gateway.tools.ranking import Ranking
 
 _AT_FIRST, _EACH_SEARCH = 20, 5
-_MOST_FOUND = 100  # with the first offer, still under the 128 that providers take
+_MOST_TOOLS = 128  # that providers take
+_MOST_FOUND = 100  # which leaves room for the first offer
 _SUMMARY_CHARS = 200
 
 
@@ -72,10 +74,13 @@ class SearchedToolset(Toolset):
         best = await self._index.best(question, self._at_first, self._searched)
         found = [*dict.fromkeys(self._found(messages))][-_MOST_FOUND:]
         choice = prompt.options.get("tool_choice")
-        forced = isinstance(choice, dict) and (choice.get("function") or {}).get("name")
-        return Toolset(
-            self[name] for name in (self.finder, *best, *found, forced or "") if name in self
-        )
+        function = isinstance(choice, dict) and choice.get("function")
+        forced = isinstance(function, dict) and str(function.get("name"))
+        asked_for = (forced or "", web_search.TOOL if prompt.web_search else "")
+        if found:  # or they would be cut, where the client's own tools leave little room
+            del best[max(_MOST_TOOLS - 1 - len(found) - len(prompt.tools), 0) :]
+        names = (self.finder, *best, *found, *asked_for)
+        return Toolset(self[name] for name in names if name in self)
 
     def _found(self, messages: Sequence[Message]) -> Iterator[str]:
         searches: Container[str] = ()

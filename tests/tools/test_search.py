@@ -123,3 +123,25 @@ async def test_the_right_tool_of_a_real_catalogue_is_found():
     assert figures["% offered at once"] >= 88
     assert figures["% found"] >= 80
     assert figures["% fewer tool bytes"] >= 95
+
+
+async def test_a_providers_search_is_served_among_many_tools(model, start):
+    gateway = await start(*TOOLS, described("search_web", "Search the web."))
+    asked = {"input": "Who won?", "tools": [{"type": "web_search"}]}
+    await gateway.http.post("/v1/responses", json=asked)
+    assert "search_web" in offered(model.requests[-1])
+
+
+async def test_what_was_found_is_offered_beside_a_clients_many_tools(model, start):
+    model.script(search("export salaries"), says("ok"))
+    own = [{"type": "function", "function": {"name": f"own_{n}"}} for n in range(110)]
+    await (await start(*TOOLS)).run("a report on a region", tools=own)
+    names = offered(model.requests[-1])
+    assert "payroll_export" in names and len(names) == 128
+
+
+@pytest.mark.parametrize("function", ["refund_order", {"name": ["refund_order"]}])
+async def test_a_malformed_choice_is_the_upstreams_to_refuse(function, model, start):
+    choice = {"type": "function", "function": function}
+    await (await start(*TOOLS)).run(tool_choice=choice)
+    assert model.requests[0].body["tool_choice"] == choice
