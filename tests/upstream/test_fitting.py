@@ -35,7 +35,7 @@ def fussy(model, start):
     Gives a function that posts a request and returns the response and the bodies it led to.
     """
 
-    async def fussy(dialect, objection=lambda body: None, tools=(clock,)):
+    async def fussy(dialect, objection=lambda body: None, tools=(clock,), **upstream):
         def reply(received):
             if said := objection(received.body):
                 status, said = said if isinstance(said, tuple) else (400, said)
@@ -44,7 +44,7 @@ def fussy(model, start):
             return answer(DIALECT_AT[received.path], Thought("Hm."), "ok")(received)
 
         model.script(reply)
-        gateway = await start(*tools, upstream={"dialect": dialect})
+        gateway = await start(*tools, upstream={"dialect": dialect} | upstream)
 
         async def post(door="chat", **body):
             model.requests.clear()
@@ -410,3 +410,46 @@ async def test_a_refused_field_is_found_anywhere_in_a_history(place, fussy):
     messages[place] = ASK | {"name": "ann"}
     response, sent = await post("anthropic", messages=messages, max_tokens=9)
     assert (response.headers["x-gateway-dropped"], len(sent)) == ("messages.name", 2)
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+async def test_what_one_request_had_to_give_up_is_not_taken_from_others(is_known, fussy):
+    said = "To use function tools, use /v1/responses or set reasoning_effort to 'none'."
+    post = await fussy(
+        "chat", lambda body: "messages" in body and body["reasoning_effort"] != "none" and said
+    )
+    if is_known:
+        await post(reasoning_effort="high")
+    _, sent = await post(reasoning_effort="high", logit_bias={"1": -100})
+    assert sent[-1]["reasoning_effort"] == "none"
+    _, sent = await post(reasoning_effort="high")
+    assert (sent[-1]["reasoning"], sent[-1].get("reasoning_effort")) == ({"effort": "high"}, None)
+
+
+@pytest.mark.parametrize(
+    "failure", [(429, "Rate limit reached on input-images."), (500, "No provisioned capacity.")]
+)
+async def test_a_passing_failure_costs_no_image(failure, fussy):
+    failures = [failure]
+    post = await fussy("chat", lambda body: failures and failures.pop(), retries=1)
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    response, sent = await post(messages=[*ROUND[:2], ROUND[2] | {"content": [image]}])
+    assert response.status_code == 200 and ["AAAA" in str(body) for body in sent] == [True] * 2
+
+
+async def test_a_relayed_history_is_fitted_where_a_fallback_may_have_written_it(fussy):
+    def objection(body):
+        if "reasoning" in body["messages"][1]:
+            return "messages.1.reasoning: Extra inputs are not permitted"
+        return "top_k" in body and "Unsupported parameter: 'top_k'"
+
+    post = await fussy("chat", objection, (), fallbacks=[{"upstream": "main", "model": "spare"}])
+    response, sent = await post(messages=ROUND)
+    assert (response.status_code, [body["model"] for body in sent]) == (200, ["mock"] * 2)
+    assert (await post(messages=ROUND, top_k=1))[0].status_code == 400
+
+
+async def test_a_null_is_as_if_left_out(fussy):
+    blank = {"role": "developer", "content": [{"type": "text", "text": None}]}
+    response, [sent] = await (await fussy("chat"))(messages=[blank, ASK], functions=None)
+    assert (response.status_code, sent["tools"][0]["function"]["name"]) == (200, "clock")

@@ -110,7 +110,7 @@ def prompt_of(body: Json) -> Prompt:
 
 def parse(body: Json, headers: Mapping[str, str]) -> tuple[RunRequest, Writer | Collector]:
     fields = checked(body, ChatRequest)
-    if "functions" in body:  # cannot be combined with `tools`
+    if body.get("functions"):  # cannot be combined with `tools`
         body.setdefault("server_tools", [])
     request = drop_in_request(body, headers, prompt_of, stream=bool(fields.stream))
     if not fields.stream:

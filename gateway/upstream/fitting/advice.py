@@ -32,6 +32,7 @@ _ROOM = (
     r"length is (?P<window>\d{1,9}) tokens.*\((?P<prompt>\d{1,9}) (in the messages|of text)",
 )
 _LEAST_ROOM = 1024
+_PASSING = (408, 429, 502, 503, 504, 529)
 
 
 def advice_for(failure: Failure, request: Outgoing, *, crossed: bool) -> list[Advice]:
@@ -39,7 +40,9 @@ def advice_for(failure: Failure, request: Outgoing, *, crossed: bool) -> list[Ad
     said = _CAMEL_HUMP.sub("_", f"{failure.message} ({failure.code.replace('_', ' ')})").lower()
     if failure.code == TOO_LONG:
         return list(_room_to_answer(said))
-    found = [*_api(said, request), *_images(said)]
+    found = [*_api(said, request)]
+    if failure.status not in _PASSING:  # some servers refuse an image with 404 or 500
+        found += _images(said)
     if failure.status in (400, 422):
         found += _history(said, request)
         found += _limits(said, request)
@@ -60,8 +63,8 @@ def _api(said: str, request: Outgoing) -> Iterator[Advice]:
 
 
 def _images(said: str) -> Iterator[Advice]:
-    if re.search(r"image|vision|multimodal", said):
-        is_blind = re.search(r"image input|not a multimodal|(this|certain) model|vision", said)
+    if re.search(r"image|\bvision|multimodal", said):
+        is_blind = re.search(r"image input|not a multimodal|(this|certain) model|\bvision", said)
         is_about_request = re.search(
             r"invalid image|format|size|large|exceed|process|type|\d", said
         )

@@ -7,7 +7,7 @@ from gateway.errors import TOO_LONG, BadRequest, Failure
 from gateway.messages import Prompt
 from gateway.upstream.fitting import writing
 from gateway.upstream.fitting.advice import advice_for
-from gateway.upstream.fitting.lessons import Advice, Lesson, UseResponses
+from gateway.upstream.fitting.lessons import ABOUT_PAST_ANSWERS, Advice, Lesson, UseResponses
 from gateway.upstream.fitting.outgoing import Outgoing
 from gateway.upstream.request import ModelRequest, Written
 from gateway.upstream.router import Target
@@ -35,13 +35,15 @@ class Fitter:
         self._request = request
         self._target = target
         self._steps: list[_Step] = []
+        self._known: tuple[Lesson, ...] = ()
         self._subject: tuple[str, int] | None = None
+        """What its lessons are remembered under. A request that is only relayed has none."""
         at_home = request.prompt.dialect == target.connection.dialect.name
         if at_home and request.is_relayed and not target.is_fallback:
             self.written = writing.relayed(request, target)
             return
         self._subject = (target.model, _reasoning_of(request.prompt))
-        self._known: tuple[Lesson, ...] = target.connection.lessons.get(self._subject, ())
+        self._known = target.connection.lessons.get(self._subject, ())
         try:
             _, self.written = self._write()
         except BadRequest:  # what others needed must not bar a request that Responses cannot say
@@ -51,13 +53,17 @@ class Fitter:
     def adapt(self, refusal: Failure) -> bool:
         """Whether there is another form to try."""
         steps, said = self._steps, _TRACE_ID.sub("", refusal.message)
-        if not self._subject or len(steps) >= _MOST_STEPS:
+        may_change = self._subject or self._target.connection.settings.fallbacks
+        if not may_change or len(steps) >= _MOST_STEPS:
             return False
         did_not_help = bool(steps) and said == steps[-1].refusal
         if not did_not_help:
             refused, written = self._write()
             crossed = self._request.prompt.dialect != refused.dialect.name
-            if self._try(advice_for(refusal, refused, crossed=crossed), said, written):
+            options = advice_for(refusal, refused, crossed=crossed)
+            if not self._subject:  # only what a fallback may have left in the client's history
+                options = [each for each in options if isinstance(each.lesson, ABOUT_PAST_ANSWERS)]
+            if self._try(options, said, written):
                 return True
         if not steps or refusal.status not in _REFUSALS or refusal.code == TOO_LONG:
             return False
@@ -71,19 +77,23 @@ class Fitter:
         connection = self._target.connection
         if self.written.preamble is not None:
             connection.preambles[self.written.preamble] = True
-        if lasting := [step.advice.lesson for step in self._steps if step.advice.is_lasting]:
+        lasting = [step.advice.lesson for step in self._steps if step.advice.is_lasting]
+        if lasting and self._subject:
             known = dict.fromkeys((*connection.lessons.get(self._subject, ()), *lasting))
             connection.lessons[self._subject] = tuple(known)[-_MOST_LESSONS:]
 
     def _try(self, options: list[Advice], refusal: str, refused: Written) -> bool:
         """Takes the first advice that changes the request."""
+        is_usual = True
         for position, advice in enumerate(options, 1):
             try:
                 _, written = self._write(advice.lesson)
-            except BadRequest:  # the other API cannot say it
+            except BadRequest:  # the other API cannot say this request, but may suit the next
+                is_usual = False
                 continue
             if written.body != refused.body:
                 self.written = written
+                advice = Advice(advice.lesson, advice.is_lasting and is_usual)
                 self._steps.append(_Step(advice, refusal, options[position:]))
                 return True
         return False

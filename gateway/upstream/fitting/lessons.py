@@ -84,7 +84,7 @@ class NearestEffort(Lesson, frozen=True):
 
 class NoEffortWithTools(Lesson, frozen=True):
     def apply(self, request: Outgoing) -> None:
-        if request.body.get("tools"):
+        if request.dialect.name == "chat" and request.body.get("tools"):
             request.drop("reasoning_effort")
             request.body["reasoning_effort"] = "none"
 
@@ -261,6 +261,9 @@ class ForgetThinking(Lesson, frozen=True):
         request.body["messages"] = [m for m in request.body["messages"] if m["content"]]
         if request.get("thinking.type") == "enabled":  # needs the turn's earlier thinking
             request.drop("thinking")
+
+
+ABOUT_PAST_ANSWERS = DropFromMessages | PlainIds | SignCalls | EmptyReasoning | ForgetThinking
 
 
 def _has_thinking(message: Json) -> bool:

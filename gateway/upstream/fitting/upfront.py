@@ -56,7 +56,7 @@ def _joined(messages: list[Message]) -> str | list[Json]:
     contents = [message.chat.get("content") or "" for message in messages]
     parts = [p for c in contents if c for p in (c if isinstance(c, list) else [text_part(c)])]
     if all(part.keys() == {"type", "text"} for part in parts):
-        return "\n\n".join(part["text"] for part in parts)
+        return "\n\n".join(part["text"] or "" for part in parts)
     return parts  # with their cache marks
 
 
