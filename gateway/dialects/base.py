@@ -52,6 +52,9 @@ class Reader(ABC):
     wants_json = False
     """The reply's text is to be parsed, so remarks on the way to the answer are no part of it."""
 
+    may_move = False
+    """The next turn may go to an upstream that does not know this one's ids."""
+
     def __init__(self, reply: Assembler, door: Prompt | None) -> None:
         self.reply = reply
         self.door = door

@@ -99,6 +99,8 @@ class Model(Struct, frozen=True):
         connection, prompt = target.connection, request.prompt
         rates, failure = await self.router.rates(target), None
         reader = written.dialect.reader(reply, prompt if written.forwards else None)
+        has_others = target.is_fallback or bool(connection.settings.fallbacks)
+        reader.may_move = has_others or written.dialect is not connection.dialect
         stages = []
         if not written.forwards:
             reader.wants_json = prompt.is_structured

@@ -1,5 +1,6 @@
 """What a drop-in client never saw is put back into its history."""
 
+import re
 import sqlite3
 from contextlib import closing
 
@@ -9,7 +10,7 @@ from gateway import hooks
 from tests.dialects.apps import APPS
 from tests.support.dialects import Thought, Use
 from tests.support.dialects import answer as reply_in
-from tests.support.model import calls, says
+from tests.support.model import calls, json_reply, says
 from tests.support.steps import CHARGE, LOOK_UP, outline, uses
 
 QUESTION = {"role": "user", "content": "Where?"}
@@ -134,3 +135,53 @@ async def test_signatures_come_back_where_a_filter_keeps_them_from_the_client(mo
     app = APPS[door](gateway, True, ["pick"])
     await app.return_results((await app.say("Colour?")).calls, "red")
     assert "seal-1" in str(model.requests[1].body)
+
+
+def said(text):
+    return {"role": "assistant", "content": text}
+
+
+@pytest.mark.parametrize("dialect", ["chat", "anthropic", "responses"])
+@pytest.mark.parametrize("words", [(), ("Let me look.",)], ids=["silent", "speaking first"])
+async def test_items_bring_their_round_back_and_take_nothing_else(dialect, words, model, start):
+    async def look_up() -> str:
+        return "SHIPPED"
+
+    async def output(*items):
+        return (await gateway.http.post("/v1/responses", json={"input": items})).json()["output"]
+
+    gateway = await start(look_up, upstream={"dialect": dialect})
+    model.script(reply_in(dialect, "OTHER"))
+    other = [] if dialect == "responses" else await output(QUESTION)  # whose ids name no run
+    model.script(reply_in(dialect, *words, Use("look_up", {})), reply_in(dialect, "ANSWER"))
+    answer = await output(QUESTION)
+    for before, after in (([said("DRAFT")], [said("NOTE")]), (other, other)):
+        await output(QUESTION, *before, *answer, *after, FOLLOW_UP)
+        own = [re.findall("[A-Z]{4,}", str(items)) for items in (before, after)]
+        sent = re.findall("[A-Z]{4,}", str(model.requests[-1].body))
+        assert sent == [*own[0], "SHIPPED", "ANSWER", *own[1]]
+
+
+@pytest.mark.parametrize("cause", ["fallback", "restart"])
+async def test_a_reference_holds_where_the_next_turn_goes_elsewhere(cause, model, start, tmp_path):
+    def reply(received):
+        if received.path.endswith("/responses"):
+            return json_reply({}, 503) if first else reply_in("responses", "ANSWER")(received)
+        moved = json_reply({"error": {"message": "This model is only in v1/responses."}}, 404)
+        return says("ok") if first else moved
+
+    model.script(reply)
+    settings = {"store": str(tmp_path / "store.db"), "hooks": [hooks.before_model(cooler)]}
+    if cause == "fallback":
+        settings["upstream"] = {"dialect": "responses", "fallbacks": [{"upstream": "spare"}]}
+        settings["upstreams"] = {"spare": {"base_url": model.url, "models": ["unused"]}}
+    first = None
+    first = await (await start(**settings)).http.post("/v1/responses", json={"input": "q"})
+    references = [{"type": "item_reference", "id": item["id"]} for item in first.json()["output"]]
+    asked = {"input": [QUESTION, *references, FOLLOW_UP]}
+    assert (await (await start(**settings)).http.post("/v1/responses", json=asked)).is_success
+    assert outline(model.requests[-1].body["messages"])[1] == ("assistant", "ANSWER")
+
+
+def cooler(request, ctx):
+    request.fields["temperature"] = 0

@@ -14,10 +14,11 @@ from gateway.dialects.common_shape import (
     opaque_part,
 )
 from gateway.dialects.responses import tools
-from gateway.dialects.responses.items import NAME, is_own_id, origin
+from gateway.dialects.responses.items import NAME, is_own_id, origin, run_in
 from gateway.messages import Json, Message, present
 from gateway.streaming.history import function_call
 from gateway.streaming.jsontext import checked
+from gateway.streaming.marks import split
 
 
 class _Item(Struct, gc=False):
@@ -72,7 +73,9 @@ def messages_of(items: list[Json]) -> list[Message]:
     """The model's items that stand in a row make one message, unless two runs gave them."""
     rows: list[_Row] = []
     answer: _Row | None = None
-    for position, fields in enumerate(checked({"input": items}, _Input).input):
+    listed = checked({"input": items}, _Input).input
+    keeps_marks = any(split(fields.id)[1] for fields in listed if fields.id and fields.role)
+    for position, fields in enumerate(listed):
         item, run, is_ours = items[position], None, fields.id and "_gw" in fields.id
         if is_ours:
             item, run = origin(item)
@@ -81,7 +84,11 @@ def messages_of(items: list[Json]) -> list[Message]:
         if role != "assistant":
             rows.append(_Row(role, None, parts, calls, native, fields.call_id))
             answer = None
-        elif not answer or (run and answer.run and run != answer.run):
+        elif (
+            not answer
+            or (run and answer.run and run != answer.run)
+            or (keeps_marks and _is_apart(answer, listed[position - 1], fields, run))
+        ):
             rows.append(answer := _Row(role, run, parts, calls, native, None))
         else:
             answer.parts += parts
@@ -89,6 +96,19 @@ def messages_of(items: list[Json]) -> list[Message]:
             answer.native += native
             answer.run = answer.run or run
     return [_message(row) for row in rows]
+
+
+def _is_apart(answer: _Row, last: _Item, item: _Item, run: str | None) -> bool:
+    """A marked answer gives way to its record, and must take no other words with it.
+
+    The client sends our messages back with their ids, so one that has none is its own.
+    """
+    if answer.calls:  # their results must come next
+        return False
+    if not (last.id and item.id):
+        return bool(item.role if last.id else item.id and last.role)
+    earlier, later = run_in(last.id), run or run_in(item.id)
+    return bool(answer.run and not run) or bool(earlier and later and earlier != later)
 
 
 def _without_own_id(item: Json) -> list[Json]:

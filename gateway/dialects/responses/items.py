@@ -74,8 +74,13 @@ def origin(item: Json) -> tuple[Json, str | None]:
     if run:
         return item | {"id": id}, run
     is_reference = item.get("type", None if "role" in item else marks.REFERENCE) == marks.REFERENCE
-    found = re.fullmatch(r"[a-z]+_gw_([0-9a-f]{31})_\d+", id) if is_reference else None
-    return item, f"run_{found[1]}" if found else None
+    return item, run_in(id) if is_reference else None
+
+
+def run_in(id: str) -> str | None:
+    """The run that an unmarked `item_id` names."""
+    found = re.fullmatch(r"[a-z]+_gw_([0-9a-f]{31})_\d+", id)
+    return f"run_{found[1]}" if found else None
 
 
 def is_own_id(id: object) -> bool:

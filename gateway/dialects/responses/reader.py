@@ -157,7 +157,9 @@ class ResponseReader(Reader):
                 self._add_arguments(item, free_text.OPENING)
         else:
             self.has_own_output |= fields.type not in ("message", "reasoning")
-            self._forward(item, {"type": "response.output_item.added", "item": raw})
+            self._forward(
+                item, {"type": "response.output_item.added", "item": raw, "may_move": self.may_move}
+            )
         return item
 
     def _is_the_clients(self, raw: Json) -> bool:

@@ -82,7 +82,7 @@ class ResponseWriter(BlockWriter):
         self._free_text = FreeText()
         self._has_refused = False
         self._hiding: str | None = None
-        """The run, once it has done something that its client does not see."""
+        """The run, once its items must name it, as when it has done something unseen."""
         self._cut_details: object = None
         self.was_steered = False
 
@@ -101,10 +101,12 @@ class ResponseWriter(BlockWriter):
         elif type(event) is Reasoning:
             self._say(SUMMARY, event.text)
         elif type(event) is Frame:
-            self._forwarded(event.label, decode(event.data))
+            self._forwarded(event.run, event.label, decode(event.data))
         elif type(event) is ClientCall:
             self._add_to_call(event)
         elif type(event) is ToolResult:
+            if not self._hiding:  # what follows needs an item of its own, to carry the mark
+                self.flowing = None
             self._hiding = event.run
         elif type(event) is Start:
             self._response |= {
@@ -159,7 +161,7 @@ class ResponseWriter(BlockWriter):
         elif kind == "tool_search_call":
             fields["arguments"] = history.arguments_in(written)
 
-    def _forwarded(self, label: str, event: Json) -> None:
+    def _forwarded(self, run: str, label: str, event: Json) -> None:
         kind, item = event["type"], self._open.get(label)
         if kind == "round.end":
             fields = event["response"]
@@ -167,6 +169,8 @@ class ResponseWriter(BlockWriter):
             self._response |= {k: v for k, v in fields.items() if k not in _OWN_FIELDS}
             self._cut_details = fields.get("incomplete_details")
         elif kind == "response.output_item.added":
+            if event.get("may_move") and self._response["store"]:  # so a reference finds our copy
+                self._hiding = run
             self._add_item(label, event["item"])
         elif not item:
             return
