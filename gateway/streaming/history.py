@@ -21,6 +21,11 @@ def denial(reason: str | None) -> str:
     return "Error: The user denied this call." + (f" Reason: {reason}" if reason else "")
 
 
+def reason_in(error: str) -> str | None:
+    """Why a call was not run: as given to `denial`, or else the error itself."""
+    return error.removeprefix(denial(None)).removeprefix(" Reason: ") or None
+
+
 def function_call(id: str, name: str, arguments: str) -> Json:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 

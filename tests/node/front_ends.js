@@ -59,7 +59,7 @@ async function aiSdk({ url, headers, chat: id }) {
         calls: calls().map((part) => ({
           name: ai.getToolName(part),
           input: part.input,
-          result: part.state === "output-denied" ? "denied" : (part.errorText ?? part.output),
+          result: part.state === "output-denied" ? `denied: ${part.approval.reason}` : (part.errorText ?? part.output),
         })),
         progress: parts().flatMap((part) => (part.type === "data-tool-progress" ? part.data : [])),
         approvals: inState("approval-requested").length,
@@ -102,7 +102,7 @@ async function agUi({ url, headers, chat }) {
     },
     regenerate() {
       agent.setMessages(agent.messages.slice(0, answerStart()));
-      return run();
+      return run({ status: "cancelled" });
     },
     stop: () => agent.abortRun(),
     answer({ approved, reason, output, edited }) {

@@ -131,6 +131,9 @@ def parse(body: Json) -> Turn:
     # The client has to address every interrupt, also where the user has written on after it.
     earlier = (entry for entry in turn.history[:-1] if isinstance(entry, list))
     passed = {call[0] for steps in earlier for step in steps for call in step.calls}
+    # Where the user has edited the question instead, the call is gone from the history.
+    shown = {call[0] for step in turn.last_steps for call in step.calls}
+    passed |= {r.interrupt_id for r in fields.resume or () if r.status == "cancelled"} - shown
     turn.answers += [r.resolution() for r in fields.resume or () if r.interrupt_id not in passed]
     return turn
 

@@ -78,7 +78,7 @@ class AgUiWriter(FrontEndWriter):
         id, content = f"{call.id}:{kind}", call.label | news
         self.send("ACTIVITY_SNAPSHOT", messageId=id, activityType=f"tool_{kind}", content=content)
 
-    def show_result(self, call: ShownCall, content: str, is_error: bool, denied: bool) -> None:
+    def show_result(self, call: ShownCall, content: str, is_error: bool) -> None:
         self.send(
             "TOOL_CALL_RESULT",
             messageId=f"{call.id}:result",

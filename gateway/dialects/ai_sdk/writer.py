@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from gateway.commands import Resolution
 from gateway.dialects.front_end.writer import FrontEndWriter, ShownCall
 from gateway.events import Done
 from gateway.messages import Json
@@ -51,18 +50,19 @@ class UiMessageWriter(FrontEndWriter):
                 providerExecuted=None if for_user else True,
             )
 
-    def ask(self, call: ShownCall, answer: Resolution | None) -> None:
+    def ask(self, call: ShownCall) -> None:
         self.send("tool-approval-request", approvalId=call.id, toolCallId=call.id)
-        if answer:
-            verdict = {"approved": bool(answer.approved), "reason": answer.reason}
-            self.send("tool-approval-response", approvalId=call.id, **verdict)
+
+    def show_verdict(self, call: ShownCall, approved: bool, reason: str | None) -> None:
+        verdict = {"approved": approved, "reason": reason, "providerExecuted": True}
+        self.send("tool-approval-response", approvalId=call.id, **verdict)
 
     def show_beside(self, call: ShownCall, kind: str, news: Json) -> None:
         self.send(f"data-tool-{kind}", id=call.id, data=call.label | news)
 
-    def show_result(self, call: ShownCall, content: str, is_error: bool, denied: bool) -> None:
+    def show_result(self, call: ShownCall, content: str, is_error: bool) -> None:
         send = partial(self.send, toolCallId=call.id, providerExecuted=True)
-        if denied:
+        if call.needs_verdict:  # the SDK takes no other ending for one that was never approved
             self.send("tool-output-denied", toolCallId=call.id)
         elif call.arguments is None:
             written = _value_of("".join(call.fragments))

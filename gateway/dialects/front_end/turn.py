@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from gateway.callers import Positive
 from gateway.commands import Name, Resolution, RunRequest
 from gateway.dialects.drop_in import GatewayFields, drop_in_request
-from gateway.dialects.front_end.writer import FrontEndWriter, split_id
+from gateway.dialects.front_end.writer import SUPERSEDED, FrontEndWriter, split_id
 from gateway.errors import BadRequest
 from gateway.messages import NO_PARAMETERS, Json, Message, Prompt, present
 from gateway.streaming import history
@@ -106,15 +106,16 @@ def _whole(steps: list[Step]) -> list[Message]:
     messages = []
     for step in steps:
         entry: Json = {"role": "assistant", "content": step.text or None}
-        if step.text or step.calls:
+        made = [c for c in step.calls if step.results.get(c[0], ("",))[0] != SUPERSEDED]
+        if step.text or made:
             messages.append(Message(entry))
-        for shown_id, name, arguments in step.calls:
+        for shown_id, name, arguments in made:
+            content, is_error = step.results.get(shown_id, (_NO_RESULT, True))
             call = Call()
             call.id, call.name = split_id(shown_id)[1], name
             call.arguments = history.arguments_in(arguments)
             call.text = encode(call.arguments).decode()
             entry.setdefault("tool_calls", []).append(history.call_entry(call))
-            content, is_error = step.results.get(shown_id, (_NO_RESULT, True))
             result = {"role": "tool", "tool_call_id": call.id, "content": content}
             messages.append(Message(result, is_error=is_error))
         messages += [Message({"role": "user", "content": text}) for text in step.steered]

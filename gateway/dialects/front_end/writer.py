@@ -22,12 +22,12 @@ from gateway.events import (
     ToolStart,
 )
 from gateway.messages import Json, present
-from gateway.streaming.history import NOT_RUN
+from gateway.streaming.history import NOT_RUN, reason_in
 from gateway.streaming.sse import frame
 
 STEERED = "-steered-"
 """In the id under which a client keeps a steering message."""
-_SUPERSEDED = "Error: The model changed the arguments, and this call was dropped."
+SUPERSEDED = "Error: The model changed the arguments, and this call was dropped."
 
 
 def split_id(shown_id: str) -> tuple[str, str]:
@@ -37,12 +37,12 @@ def split_id(shown_id: str) -> tuple[str, str]:
 
 
 class ShownCall:
-    __slots__ = ("arguments", "awaits", "fragments", "id", "is_whole", "name")
+    __slots__ = ("arguments", "awaits", "fragments", "id", "is_whole", "name", "needs_verdict")
 
     def __init__(self, id: str, name: str) -> None:
         self.id, self.name = id, name
         self.fragments: list[str] = []
-        self.is_whole = False
+        self.is_whole = self.needs_verdict = False
         self.arguments: Json | None = None
         """Final, whatever the fragments said. A call that could never run has none."""
         self.awaits: Needs | None = None
@@ -119,20 +119,27 @@ class FrontEndWriter(Writer):
             case ToolStart():
                 self._complete(call := self._call(event), event.arguments, for_user=False)
                 call.awaits = None
+                if call.needs_verdict and call.id not in self._settled:
+                    self.show_verdict(call, True, None)
+                call.needs_verdict = False
             case ToolRequest():
+                self._end_block()  # a response may end here, and the next cannot go on with it
                 is_open = event.call not in self._answers
                 self._complete(call := self._call(event), event.arguments, for_user=is_open)
                 call.awaits = event.needs if is_open else None
                 if event.needs == "approval":
-                    self.ask(call, self._answers.get(event.call))
+                    call.needs_verdict = True
+                    self.ask(call)
+                    if answer := self._answers.get(event.call):  # in a replay
+                        self.show_verdict(call, bool(answer.approved), answer.reason)
             case ToolProgress() if (call := self._call(event)).id not in self._settled:
                 news = {"message": event.message, "progress": event.progress, "total": event.total}
                 self.show_beside(call, "progress", news)
             case ToolResult():
                 self._show_extras(self._call(event), event)
-                content = _SUPERSEDED if event.superseded else event.content
+                content = SUPERSEDED if event.superseded else event.content
                 failed = event.is_error or bool(event.superseded)
-                self._settle(event.call, content, failed, denied=bool(event.denied))
+                self._settle(event.call, content, failed)
             case Steered():
                 self._end_block()
                 self.show_steering(f"{self.run}{STEERED}{event.seq}", event.text)
@@ -194,11 +201,13 @@ class FrontEndWriter(Writer):
             if call.id not in self._settled:  # the client would lose the result that it has
                 self.complete_call(call, for_user)
 
-    def _settle(self, id: str, content: str, is_error: bool, *, denied: bool = False) -> None:
+    def _settle(self, id: str, content: str, is_error: bool) -> None:
         if call := self._open.pop(id, None):
             self._complete(call, None, for_user=False)
             if call.id not in self._settled:
-                self.show_result(call, content, is_error, denied)
+                if call.needs_verdict:  # it was denied, or has expired or been cancelled
+                    self.show_verdict(call, False, reason_in(content))
+                self.show_result(call, content, is_error)
 
     def _pause_if_waiting(self) -> None:
         waiting = list(self._open.values())
@@ -233,15 +242,18 @@ class FrontEndWriter(Writer):
         The call may have begun in an earlier response. One that is edited is completed again.
         """
 
-    def ask(self, call: ShownCall, answer: Resolution | None) -> None:
-        """The call needs approval. In a replay, it may already have its `answer`."""
+    def ask(self, call: ShownCall) -> None:
+        """The call needs approval."""
+
+    def show_verdict(self, call: ShownCall, approved: bool, reason: str | None) -> None:
+        """The one that counted, which may not be the page's."""
 
     @abstractmethod
     def show_beside(self, call: ShownCall, kind: str, news: Json) -> None:
         """For the page alone. It replaces the call's last of the same `kind`."""
 
     @abstractmethod
-    def show_result(self, call: ShownCall, content: str, is_error: bool, denied: bool) -> None: ...
+    def show_result(self, call: ShownCall, content: str, is_error: bool) -> None: ...
 
     @abstractmethod
     def show_steering(self, id: str, text: str) -> None:

@@ -5,9 +5,11 @@ import asyncio
 import pytest
 
 from gateway import hooks, tool
+from gateway.events import ToolResult
+from tests.doors.front_ends.test_clients import ai_sdk_only, told
 from tests.doors.front_ends.test_requests import body, call_ids, events, post
-from tests.support.model import calls, says
-from tests.support.steps import resolve
+from tests.support.model import Reply, call, calls, chunk, end, fragment, says, token
+from tests.support.steps import ended, resolve
 
 
 def shown(seen):
@@ -69,3 +71,73 @@ async def test_a_call_that_was_edited_before_the_next_is_answered(model, start, 
         answer["toolCalls"].append({"id": one, "function": {"name": "refund", "arguments": "{}"}})
         content["messages"].append({"role": "tool", "toolCallId": one, "content": "refunded 1"})
     assert call_ids(await post(gateway, door, content)) == [two]
+
+
+@pytest.mark.parametrize("tail", [token("\n"), chunk({"reasoning_content": "Hm."})])
+@pytest.mark.parametrize("wanted", [("refund", {"order": 7}), ("locate", {})])
+async def test_words_after_the_call(tail, wanted, model, start, user, refund):
+    model.script(Reply(call(*wanted), tail, end("tool_calls")), says("Done."))
+    await user.open(await start(refund))
+    await user.say("Refund")
+    seen = await user.answer(approved=True, output=[1])
+    assert (seen.get("error"), seen["text"].strip()) == (None, "Done.")
+
+
+async def test_regenerating_while_it_waits_starts_anew(model, start, user, refund, refunded):
+    model.script(calls(("refund", {"order": 7})), says("No."), says("Still no."))
+    await user.open(await start(refund))
+    await user.say("Refund")
+    assert ((await user.do("regenerate"))["text"], told(model)) == ("No.", [])
+    assert ((await user.say("Sure?"))["text"], refunded) == ("Still no.", [])
+
+
+async def test_a_superseded_call_stays_out_of_the_next_turn(model, start, user):
+    @tool(read_only=True)
+    async def look(n: int, deep: bool = False) -> str:
+        return f"deep: {deep}"
+
+    changed = Reply(call("look", '{"n": 1}'), fragment('{"n": 1, "deep": true}'), end())
+    model.script(changed, says("Done."))
+    await user.open(await start(look))
+    assert len((await user.say("Look"))["calls"]) == 2
+    await user.say("And?")
+    assert told(model) == ["deep: True"]
+
+
+@ai_sdk_only
+@pytest.mark.parametrize("approved", [True, False])
+async def test_a_supervisor_decides_before_the_pause(approved, model, start, user, refund):
+    """The page checks its own messages after each step."""
+    decided = asyncio.Event()
+
+    async def linger() -> str:
+        await decided.wait()
+        return "ok"
+
+    @hooks.on_request
+    async def supervise(request, ctx):
+        if request.needs == "approval":
+            await resolve(gateway, request.run, request.call, approved=approved, reason="Why not")
+            async for event in gateway.app.events(request.run):
+                if isinstance(event, ToolResult):
+                    decided.set()
+                    break
+
+    model.script(calls(("refund", {"order": 7}), ("locate", {}), ("linger", {})), says("Done."))
+    await user.open(gateway := await start(refund, linger, hooks=[supervise]))
+    assert (await user.say("Go"))["approvals"] == 0
+    seen = await user.answer(output=[1])
+    outcome = "refunded 7" if approved else "denied: Why not"
+    assert (seen["calls"][0]["result"], seen["text"]) == (outcome, "Done.")
+
+
+@ai_sdk_only
+@pytest.mark.parametrize("command", ["cancel", "resolve"])
+async def test_the_pages_verdict_comes_too_late(command, model, start, user, refund):
+    model.script(calls(("refund", {"order": 7})), says("Done."))
+    await user.open(gateway := await start(refund))
+    run = (await user.say("Refund"))["messages"][-1]["id"]
+    await (resolve(gateway, run) if command == "resolve" else gateway.app.cancel(run))
+    await ended(gateway, run)
+    [(_, result)] = shown(await user.answer(approved=False))
+    assert ("refunded 7" if command == "resolve" else "cancelled") in result
