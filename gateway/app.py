@@ -143,7 +143,7 @@ class Gateway(InProcess):
                 check_tools(self.settings.agents, services.registry.tools)
             self.monitor.start(services.node, node.runs)
             stack.push_async_callback(self.monitor.close)
-            stack.push_async_callback(services.hooks.close)
+            stack.push_async_callback(services.hooks.finish)
             stack.push_async_callback(node.close)
             await node.start()
             stack.callback(self._exit.uninstall)

@@ -42,9 +42,16 @@ class RunRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     parent: str | None = None
     """The run whose tool or hook asks."""
+    parents_user: str | None = None
+    """The account of that run's end user, whose erasure takes this run too."""
 
     alias: str | None = None
     """A name of the client's under which its latest run can be found."""
+
+    @property
+    def needs_parent(self) -> bool:
+        """Only a tool or hook waits for its answer, and none outlives its process."""
+        return bool(self.parent) and not self.detach
 
 
 class Sender(Struct, frozen=True):

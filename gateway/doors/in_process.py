@@ -44,7 +44,7 @@ class InProcess(Methods[Caller]):
             raise TypeError(f"`caller` must be a Caller, not {type(given).__name__}.")
         await self.start()
         parent = self.services.family.get(None)
-        return given or (parent.caller if parent else LOCAL)
+        return given or (parent.plan.caller if parent else LOCAL)
 
     async def _send(
         self, method: str, url: httpx.URL, body: object, caller: Caller | None
@@ -70,7 +70,11 @@ class InProcess(Methods[Caller]):
         sender = sender_of(self.gate, caller, "python", {}, key, body)
         request = native.run_request(body)
         if parent:
-            request = replace(request, parent=parent.run, read_only=services.read_only.get(False))
+            owner, read_only = parent.plan.owner, services.read_only.get(False)
+            user = owner.account if owner.parent else None
+            request = replace(
+                request, parent=parent.plan.id, parents_user=user, read_only=read_only
+            )
         subscription = await self.manager.start(request, sender)
         child = self.manager.node.runs.get(subscription.run) if parent else None
         if parent and child:
@@ -82,7 +86,7 @@ class InProcess(Methods[Caller]):
                 yield event
         finally:
             subscription.close()
-            if child and child.is_going and not request.detach:  # its tool is gone, or timed out
+            if child and child.is_going and request.needs_parent:  # its tool is gone, or timed out
                 child.stop("cancelled")
 
     async def _follow_run(self, run: str, after: int, caller: Caller | None) -> Events:

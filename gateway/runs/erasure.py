@@ -3,13 +3,14 @@
 import asyncio
 
 from gateway.callers import Caller
-from gateway.errors import NotFound
+from gateway.errors import GatewayError, NotFound
 from gateway.runs.manager import Runs
 from gateway.runs.node import TICK, stopping
 from gateway.runs.services import Services
 from gateway.store import conversations, lists, nodes, owners, quotas, run_changes, run_lists
 from gateway.store.base import Change
 from gateway.store.conversations import StoredConversation
+from gateway.store.plan import Plan
 from gateway.store.run_record import Record
 
 
@@ -24,11 +25,15 @@ class Eraser:
     async def run(self, caller: Caller, id: str) -> None:
         """Its rounds and its response outlive its record, and a drop-in run has none."""
         store, left = self._store, run_changes.erasing_what_it_left(caller.account, id)
-        if await self._erase_runs(caller, [id]):
+        if (asking := self._asking()) and asking.id == id:
+            raise _from_within()
+        records = await Record.each(store, [id])
+        if records and caller.owns(records[0].plan().caller.account):
+            await self._erase_runs([id])
             return
         if not any(await store.get([write.key for write in left])):
             raise NotFound("run", id)
-        await self._erase_runs(caller, await lists.members(store, run_lists.children_of(id)))
+        await self._erase_listed(run_lists.children_of(id))
         await store.commit([Change(left)])
 
     async def conversation(self, caller: Caller, name: str) -> None:
@@ -38,18 +43,20 @@ class Eraser:
         if run := await stored.open_run(self._store):
             await self._close_stuck(await Record.each(self._store, [run]))
         existed = await stored.erase(self._store)
-        if not (await self._erase_runs(caller, runs) or existed):
+        if not (await self._erase_runs(runs) or existed):
             raise NotFound("conversation", name)
 
     async def user(self, caller: Caller, id: str) -> None:
         """With its own users, if it has any. Their tokens go first, so that nothing new starts."""
         store, user = self._store, Caller(id, parent=caller)
+        if (asking := self._asking()) and user.owns(asking.owner.account):
+            raise _from_within()
         everyone = await owners.with_its_users(store, user)
         found = sum([await owners.erase(store, each) for each in everyone])
         await self._stop_everywhere(user)
-        runs = await lists.members(store, run_lists.index_of(user.account))
-        found += await self._erase_runs(user, runs)
+        found += await self._erase_listed(run_lists.index_of(user.account))
         for each in everyone:
+            found += await self._erase_listed(run_lists.children_of(each.account))
             for name in await lists.members(store, conversations.index_of(each.account)):
                 found += await StoredConversation(each.account, name).erase(store)
             found += await owners.erase(store, each)
@@ -58,16 +65,22 @@ class Eraser:
         if not found:
             raise NotFound("user", id)
 
-    async def _erase_runs(self, caller: Caller, ids: list[str]) -> int:
-        """Those that are the caller's, each once it has ended. Returns how many there were."""
+    def _asking(self) -> Plan | None:
+        """The run whose tool or hook asks for this erasure, if that run is waiting for it."""
+        family = self._services.family.get(None)
+        return family.plan if family and family.plan.id in self._runs.node.runs else None
+
+    async def _erase_listed(self, index: str) -> int:
+        return await self._erase_runs(await lists.members(self._store, index))
+
+    async def _erase_runs(self, ids: list[str]) -> int:
+        """Each once it has ended, with its children. Returns how many there were."""
         store, count = self._store, 0
         for batch in lists.in_batches(ids):
-            found = await Record.each(store, batch)
-            records = await self._ended([r for r in found if caller.owns(r.plan().caller.account)])
+            records = await self._ended(await Record.each(store, batch))
             plans, count = [record.plan() for record in records], count + len(records)
             for plan in plans:
-                children = await lists.members(store, run_lists.children_of(plan.id))
-                await self._erase_runs(caller, children)
+                await self._erase_listed(run_lists.children_of(plan.id))
             for account, name in {(p.caller.account, p.request.conversation) for p in plans}:
                 if name:
                     await StoredConversation(account, name).erase_turns(store, set(batch))
@@ -109,3 +122,8 @@ class Eraser:
         if self._runs.node.drained:
             raise stopping()
         await asyncio.sleep(TICK / 2)
+
+
+def _from_within() -> GatewayError:
+    message = "A run cannot erase itself or its user while it is going. Do that in `after_run`."
+    return GatewayError(409, "run_going", message)

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 
-from gateway.callers import Caller
+from gateway.store.plan import Plan
 
 
 class Family:
     """One run's. `depth` counts its ancestors."""
 
-    __slots__ = ("_cancels", "_is_cancelled", "caller", "depth", "run")
+    __slots__ = ("_cancels", "_is_cancelled", "depth", "plan")
 
-    def __init__(self, run: str, caller: Caller, depth: int = 0) -> None:
-        self.run = run
-        self.caller = caller
+    def __init__(self, plan: Plan, depth: int = 0) -> None:
+        self.plan = plan
         self.depth = depth
         self._cancels: tuple[Callable[[], None], ...] = ()
         self._is_cancelled = False

@@ -201,10 +201,14 @@ class Node:
         self.draining = True
         deadline = monotonic() + seconds
         can_park = self._services.settings.store != "memory"
-        while self.runs or self._looking.locked():
+        while True:
             is_late, parking = monotonic() >= deadline, []
+            awaits_hooks = self._services.hooks.are_at_work and not is_late
+            if not (self.runs or self._looking.locked() or awaits_hooks):
+                break
             for run in list(self.runs.values()):
-                if can_park and run.is_waiting and (is_late or not run.engine.executor.is_working):
+                may_leave = can_park and run.is_waiting and not run.plan.request.needs_parent
+                if may_leave and (is_late or not run.engine.executor.is_working):
                     run.leave()
                     parking.append(self._park(run))
                 elif is_late:
@@ -219,6 +223,7 @@ class Node:
             await run.recorder.barrier([*writes, *quotas.release(run.plan.caller, run.id)])
 
     async def close(self) -> None:
+        await self._services.hooks.finish()  # first, since they may start runs
         await self.drain(0)
         for chore in self._chores:
             chore.cancel()

@@ -6,7 +6,7 @@ from contextlib import suppress
 from gateway.commands import Sender
 from gateway.engine.executor import OUTCOME_UNKNOWN
 from gateway.errors import GatewayError
-from gateway.events import Event, Token, ToolRequest, ToolResult, ToolStart
+from gateway.events import Event, Token, ToolDelta, ToolRequest, ToolResult, ToolStart
 from gateway.runs.offer import offer
 from gateway.runs.run import Run
 from gateway.runs.services import Services
@@ -22,7 +22,8 @@ SEQ_GAP = 10_000_000
 async def claim(services: Services, record: Record) -> tuple[Record, list[Event]] | None:
     """What is stored of a run that is now this node's. `None` if it is parked or was taken first.
 
-    A run that waits is parked rather than held, so that the node which gets its answer runs it.
+    A run that only waits is parked rather than held, so that the node which gets its answer runs
+    it. Its other calls cannot wait for that: a page asks its user only once they have results.
     """
     store, id, old, me = services.store, record.run, record.node or "", services.node
     if any(await store.commit([taking_over(id, old, me)])):
@@ -32,7 +33,10 @@ async def claim(services: Services, record: Record) -> tuple[Record, list[Event]
     awaited = [call for call, event in _open_calls(events).items() if type(event) is ToolRequest]
     requests = (await Record.load(store, id)).requests()
     deadline = min((requests[call].deadline for call in awaited), default=0)
-    if deadline > time.time():
+    written = {event.call for event in events if type(event) is ToolDelta}
+    ended = {event.call for event in events if type(event) is ToolResult}
+    only_waits = written <= {*ended, *awaited} and not record.plan().request.needs_parent
+    if only_waits and deadline > time.time():
         [refusal] = await store.commit([parking(id, me, deadline, awaited)])
         if refusal in (None, held_by(id, me)):
             return None
@@ -66,8 +70,11 @@ def rebuild(services: Services, record: Record, events: list[Event]) -> Run:
     run.journal.seq += SEQ_GAP * record.crashes
     executor = run.engine.executor
     executor.results = {event.call: event for event in events if type(event) is ToolResult}
+    for call in executor.results:  # a superseded call is in no message
+        executor.call_ids.claim(call)
     open_calls, requests = _open_calls(events).values(), record.requests()
-    goes_on = ToolRequest in map(type, open_calls) and not record.is_cancelled
+    is_wanted = not (record.is_cancelled or plan.request.needs_parent)
+    goes_on = is_wanted and ToolRequest in map(type, open_calls)
     for event in open_calls:
         if type(event) is ToolStart:
             executor.close(event.call, event.name, OUTCOME_UNKNOWN)

@@ -56,7 +56,7 @@ class Run:
         self.recorder = Recorder(services.writer, self.journal, self.progress, trace, plan.attempt)
         self.requests = Requests(services, plan, self.recorder)
         self.engine = engine_for(services, plan, sender, tools, self.recorder, self.requests)
-        self.family = Family(plan.id, plan.caller)
+        self.family = Family(plan)
         self.task: asyncio.Task[None] | None = None
         self.watched_until = 0.0
         """Until when another node is known to have a subscriber."""
@@ -152,7 +152,7 @@ class Run:
             on_end(self)
         if done and hooks.after_run:
             # The run's own family may be cancelled, and would cancel any run that a hook starts.
-            family.set(Family(self.id, self.plan.caller, self.family.depth))
+            family.set(Family(self.plan, self.family.depth))
             hooks.tell(hooks.after_run, done, context_of(self.plan))
 
     async def _converse(self) -> None:

@@ -14,6 +14,7 @@ from gateway.runs.hooks.calling import context_of
 from gateway.runs.hooks.filter_text import filtering
 from gateway.runs.recorder import Recorder
 from gateway.runs.requests import Requests
+from gateway.runs.rights import check_price
 from gateway.runs.services import Services
 from gateway.store.plan import Plan
 from gateway.tools.toolset import Toolset
@@ -38,7 +39,8 @@ def engine_for(
     if hooks.around_tool:
         call_tool = partial(around_tool, hooks, call_tool)
     if hooks.before_model:
-        call_model = hooked = BeforeModel(hooks, context_of(plan), tools, call_model)
+        check_model = partial(check_price, plan.caller, router=services.router)
+        call_model = hooked = BeforeModel(hooks, context_of(plan), tools, call_model, check_model)
         ask_first = partial(hooked.unless_withheld, ask_first)
     if services.windows.may_cut(plan):
         call_model = partial(services.windows.call, plan, call_model)

@@ -134,7 +134,7 @@ class Starter:
         run.journal.add_timed(Start, plan.model, request.ref)
         self._node.hold(run)
         try:
-            if self._node.draining:
+            if self._node.drained or (self._node.draining and not request.parent):
                 raise stopping()
             if run.size > _LARGE:
                 self._check_room()

@@ -3,6 +3,7 @@
 runs:ACCOUNT          an index of runs, by their start
 runs:ACCOUNT:ID       the same for one conversation, failed and replaced turns included
 children:RUN          the same for the runs that one run's tools and hooks started
+children:ACCOUNT      the same for all of one end user's runs, whoever's the children are
 approvals:ACCOUNT     an index of RUN:CALL, each until it is decided or expires
 """
 
@@ -50,8 +51,8 @@ def index_of(account: str, conversation: str | None = None) -> str:
     return f"runs:{account}:{conversation}" if conversation else f"runs:{account}"
 
 
-def children_of(run: str) -> str:
-    return f"children:{run}"
+def children_of(run_or_account: str) -> str:
+    return f"children:{run_or_account}"
 
 
 def _indexes(plan: Plan) -> list[str]:
@@ -59,7 +60,7 @@ def _indexes(plan: Plan) -> list[str]:
         return []
     conversation = plan.request.conversation
     own = [index_of(plan.caller.account, conversation)] if conversation else []
-    own += [children_of(plan.request.parent)] if plan.request.parent else []
+    own += map(children_of, filter(None, (plan.request.parent, plan.request.parents_user)))
     return own + [index_of(holder.account) for holder in plan.caller.lineage]
 
 

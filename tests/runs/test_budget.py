@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway import Caller
+from gateway import Caller, hooks
 from gateway.callers import Quota
 from tests.support.model import json_reply
 from tests.support.steps import begin, ended, pausing, refusal
@@ -12,13 +12,13 @@ PRICES = {"mock": {"input": 50_000, "output": 100_000}}
 
 @pytest.fixture
 def budgeted(start):
-    def budgeted(usd, store="memory"):
+    def budgeted(usd, store="memory", **settings):
         team = Caller("team", parent=Caller("org", quota=Quota(usd_per_day=usd)))
 
         def auth(request):
             return Caller(request.headers.get("x-user", "u"), parent=team)
 
-        return start(store=store, prices=PRICES, auth=auth)
+        return start(store=store, prices=PRICES, auth=auth, **settings)
 
     return budgeted
 
@@ -59,3 +59,12 @@ async def test_embeddings_count(model, budgeted):
         response = await gateway.http.post("/v1/embeddings", json={"model": name, "input": "hi"})
         statuses.append(response.status_code)
     assert statuses == [403, 200, 429]
+
+
+async def test_a_hook_cannot_choose_a_model_of_unknown_price(model, budgeted):
+    @hooks.before_model
+    async def route(request, ctx):
+        request.model = "home-made"
+
+    assert refusal(await ask(await budgeted(1, hooks=[route]))) == (403, "price_unknown")
+    assert model.requests == []

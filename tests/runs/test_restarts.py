@@ -8,7 +8,7 @@ import sys
 import httpx
 import pytest
 
-from tests.support.model import calls, says
+from tests.support.model import Reply, call, calls, end, fragment, says
 from tests.support.redis import free_port
 from tests.support.servers import ROOT, Running, frames_of, only, until
 from tests.support.steps import (
@@ -166,3 +166,30 @@ uvicorn.run(app, port={port})
         with pytest.raises(httpx.RemoteProtocolError):
             await rest(events)
     assert b"Traceback" not in (await server.communicate())[1]
+
+
+async def test_a_call_beside_a_request_ends_before_the_answer(model, process, node, tmp_path):
+    model.script(uses(REFUND, SLOW_CHARGE))
+    first = await process(store := str(tmp_path / "gateway.db"))
+    async with first.stream(message="hi") as events:
+        seen = []
+        while not {"tool_request", "tool_start"} <= {*kinds(seen)}:
+            seen.append(await anext(events))
+    await kill(first)
+    second, run = await node(store), seen[0]["run"]
+    async with second.stream(f"/v1/runs/{run}/events") as events:
+        assert "outcome unknown" in (await until(events, "tool_result"))[-1]["content"]
+        await resolve(second, run)
+        assert (await rest(events))[-1]["text"] == "Done"
+
+
+async def test_a_superseded_calls_id_stays_taken(model, node, tmp_path, ledger):
+    early = call("look_up", '{"order": "L1"}'), fragment('{"order": "L1", "more": 1}')
+    charge = calls(("charge", {"order": "A1"}))  # its id is `call_0` again
+    model.script(Reply(*early, call(*REFUND, 1), end("tool_calls")), charge, says("Done"))
+    first = await node(store := str(tmp_path / "gateway.db"))
+    run, seen = await begin(first, "tool_request")
+    assert only(seen, "tool_result")[0]["superseded"]
+    await first.app.close()
+    await resolve(second := await node(store), run, "call_1")
+    assert ((await ended(second, run))["text"], ledger.orders) == ("Done", ["R1", "A1"])

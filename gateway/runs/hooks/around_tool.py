@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import inspect
 import logging
 import threading
 from collections.abc import Awaitable, Callable
@@ -71,6 +72,8 @@ class _Chain:
             return asyncio.run_coroutine_threadsafe(work, loop).result()
 
         result = await hooks[0](call, context, run)
+        if inspect.isawaitable(result):  # `return run(call)`, without its `await`
+            result = await result
         if result is None:  # most likely a forgotten `return`, which must not pass for a result
             raise TypeError(f"the around_tool hook {hooks[0].name} returned nothing")
         return result if isinstance(result, ToolOutput) else as_text(result)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Awaitable, Callable, Container
 from functools import partial
 
 import msgspec
@@ -28,11 +28,17 @@ log = logging.getLogger("gateway")
 class BeforeModel:
     """One run's. It wraps the model seam, and the tool seam for the tools that a hook took out."""
 
-    __slots__ = ("_call_model", "_context", "_hooks", "_tools", "_withheld")
+    __slots__ = ("_call_model", "_check_model", "_context", "_hooks", "_tools", "_withheld")
 
     def __init__(
-        self, hooks: Hooks, context: Context, tools: Toolset, call_model: CallModel
+        self,
+        hooks: Hooks,
+        context: Context,
+        tools: Toolset,
+        call_model: CallModel,
+        check_model: Callable[[str], Awaitable[None]],
     ) -> None:
+        self._check_model = check_model
         self._tools = tools
         self._hooks = hooks
         self._context = context
@@ -48,6 +54,8 @@ class BeforeModel:
         except (msgspec.ValidationError, TypeError, KeyError) as error:
             log.error("a before_model hook left a request that is not valid: %s", error)
             raise HookFailed from None
+        if changed.model != request.model:
+            await self._check_model(changed.model)
         # With tool search, a hook that goes through the tools has had no say on those not offered.
         if "tools" in vars(shown):
             reply.withheld = {*self._tools, *_names(request)} - _names(changed)

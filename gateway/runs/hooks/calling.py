@@ -101,7 +101,7 @@ class Hooks:
             return True
 
     def tell(self, hooks: list[Hook], event: object, context: Context) -> None:
-        """For hooks that only listen. They get a copy, and nothing waits for them but `close`."""
+        """For hooks that only listen. They get a copy, and nothing waits for them but `finish`."""
         own = msgspec.json.decode(msgspec.json.encode(event), type=type(event))
         self._telling.add(task := asyncio.create_task(self._tell(hooks, own, context)))
         task.add_done_callback(self._telling.discard)
@@ -115,7 +115,11 @@ class Hooks:
             except HookFailed:
                 pass
 
-    async def close(self) -> None:
+    @property
+    def are_at_work(self) -> bool:
+        return bool(self._telling)
+
+    async def finish(self) -> None:
         while self._telling:
             await asyncio.wait(self._telling)
 

@@ -231,3 +231,12 @@ async def test_a_module_brings_its_hooks(model, launch, tmp_path):
     source = "from gateway import hooks\n@hooks.filter_text\ndef up(text, ctx): return text.upper()"
     (tmp_path / "policy.py").write_text(source)
     assert (await (await launch("--tools", "policy.py")).run())[-1]["text"] == "OK"
+
+
+async def test_around_tool_may_forget_its_await():
+    @hooks.around_tool
+    async def audit(call, ctx, run):
+        return run(call)
+
+    events = await (shop := Shop()).run(audit)
+    assert (events[ToolResult].content, shop.refunded) == ("refunded", [5])
