@@ -66,7 +66,7 @@ class StoreWriter:
         self._due: dict[Unsaved, None] = {}
         self._task: asyncio.Task[None] | None = None
         self.failed: dict[Unsaved, None] = {}
-        """What the store did not take, in order. It waits here for `retry`."""
+        """What the store did not take, in order. It stays here until a `retry` has stored it."""
         self.is_failing = False
 
     def save(self, unsaved: Unsaved, *, sync: bool = False) -> asyncio.Future[None]:
@@ -102,8 +102,7 @@ class StoreWriter:
             self.save_soon(Unsaved().take(Change(writes, guards)))
 
     def retry(self) -> None:
-        failed, self.failed = self.failed, {}
-        for unsaved in failed:
+        for unsaved in self.failed:
             self.save_soon(unsaved)
 
     async def finish(self) -> None:

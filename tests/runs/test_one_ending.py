@@ -1,12 +1,14 @@
 """A run has one ending, whoever reads it."""
 
+import asyncio
 import signal
 
 import pytest
 
+from gateway.errors import StoreError
 from gateway.runs import states
 from tests.support.servers import until
-from tests.support.steps import eventually, pausing, rest, state
+from tests.support.steps import ended, eventually, pausing, rest, state
 
 
 async def test_a_store_that_froze_as_the_run_ended(model, node, redis, monkeypatch):
@@ -44,6 +46,32 @@ async def test_a_store_that_was_full_as_the_run_ended(model, node, redis):
 
     assert done["error"]["code"] == "store_unavailable"
     assert await eventually(stored) == done == (await gateway.replay(run))[-1]
+
+
+async def test_an_ending_that_is_being_tried_again_is_not_forgotten(model, node, monkeypatch):
+    model.script(reply := pausing())
+    gateway, recovered = await node("memory"), asyncio.Event()
+    store, writer = gateway.app.services.store, gateway.app.services.writer
+    commit, has_retried = store.commit, False
+
+    async def failing(changes):
+        nonlocal has_retried
+        if has_retried and asyncio.current_task() is writer._task and not recovered.is_set():
+            await recovered.wait()
+        elif has_retried:
+            return await commit(changes)
+        elif has_retried := "stuck" in str(changes):  # the last thing that the run does
+            writer.retry()
+        raise StoreError("down")
+
+    async with gateway.stream(message="hi") as events:
+        run = (await until(events, "token"))[0]["run"]
+        monkeypatch.setattr(store, "commit", failing)
+        reply.go.set()
+        done = (await rest(events))[-1]
+    await gateway.app.manager.node._audit()
+    recovered.set()
+    assert (done["reason"], await ended(gateway, run)) == ("error", done)
 
 
 def test_no_row_of_moves_ends_a_run_twice():
