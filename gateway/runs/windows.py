@@ -1,12 +1,14 @@
 """Keeps a history that has outgrown the model's window going. The store still has all of it."""
 
 import math
+from itertools import takewhile
 
 from cachetools import FIFOCache
 from msgspec.structs import replace
 
 from gateway.engine.seams import CallModel
 from gateway.errors import TOO_LONG, GatewayError
+from gateway.messages import Message
 from gateway.store.plan import Plan
 from gateway.streaming.assembler import Assembler
 from gateway.streaming.history import size
@@ -43,7 +45,8 @@ class Windows:
         key = scope, plan.model, name or plan.id
         earlier = scope, plan.model, plan.request.previous or ""
         budget = self._budgets.get(key) or self._budgets.get(earlier)
-        messages = shortened(request.messages, budget) if budget else request.messages
+        question = _question(plan)
+        messages = shortened(request.messages, budget, question) if budget else request.messages
         rungs = 1
         while True:
             refusal = None
@@ -57,7 +60,7 @@ class Windows:
                 refusal = error
             too_much = size(messages)
             budget = int(_RUNG ** (math.ceil(math.log(too_much, _RUNG)) - rungs)) - 1
-            messages, rungs = shortened(request.messages, budget), 2
+            messages, rungs = shortened(request.messages, budget, question), 2
             if size(messages) >= too_much:  # there is nothing left to cut
                 if refusal:
                     raise refusal
@@ -66,3 +69,11 @@ class Windows:
                 break
         if budget:  # only one that worked: a single huge question must not shrink later turns
             self._budgets[key] = budget
+
+
+def _question(plan: Plan) -> Message | None:
+    """The first of the user's messages that end the request. A front end resends failed ones."""
+    sent = [] if plan.request.alias else plan.request.prompt.messages
+    last = takewhile(lambda m: m.role == "user", (m for m in reversed(sent) if not m.is_system))
+    asked = [message for message in plan.history if message.role == "user"]
+    return next(iter(asked[-(len([*last]) or 1) :]), None)

@@ -15,8 +15,8 @@ _LEFT_OUT = "[This result is left out here, to save room.]"
 _SHORTEST_RESULT = 200
 
 
-def shortened(messages: list[Message], budget: int) -> list[Message]:
-    """System messages and the latest question always stay, so the result may still be over."""
+def shortened(messages: list[Message], budget: int, question: Message | None) -> list[Message]:
+    """System messages and the turn that `question` opens always stay, so it may still be over."""
     kept: list[Message] = []
     used = floor = 0
     for message in messages:
@@ -24,14 +24,15 @@ def shortened(messages: list[Message], budget: int) -> list[Message]:
         used += size([message])
         # What cannot be brought under the budget is tried again only once it has grown.
         if used > max(budget, floor / _FILL) or (used > budget and message is messages[-1]):
-            kept = _step(kept, int(budget * _FILL))
+            kept = _step(kept, int(budget * _FILL), question)
             used = floor = size(kept)
     return kept
 
 
-def _step(messages: list[Message], target: int) -> list[Message]:
+def _step(messages: list[Message], target: int, question: Message | None) -> list[Message]:
     """Old results go first, then old turns, and last the ends of this turn's results."""
     start = max((at for at, m in enumerate(messages) if m.role == "user"), default=0)
+    start = next((at for at, m in enumerate(messages) if m is question), start)
     old, turn = [_with_result_cut(m, 0) for m in messages[:start]], messages[start:]
     excess, kept = size(old) + size(turn) - target, []
     is_dropping = excess > 0
@@ -48,7 +49,9 @@ def _step(messages: list[Message], target: int) -> list[Message]:
 
 
 def _with_result_cut(message: Message, length: int) -> Message:
-    if message.role != "tool" or size([message]) <= length + _SHORTEST_RESULT:
+    # The result of a provider's built-in call has a form of its own, which text cannot replace.
+    is_built_in = message.opaque and message.opaque.endswith("_output")
+    if message.role != "tool" or is_built_in or size([message]) <= length + _SHORTEST_RESULT:
         return message
     content = f"{message.text[:length]}\n[The rest is left out.]" if length else _LEFT_OUT
     return replace(message, chat=message.chat | {"content": content}, native=None, opaque=None)

@@ -1,12 +1,15 @@
 """A history that the gateway keeps goes on past the model's window."""
 
+import asyncio
 import json
 from itertools import pairwise
 
 import pytest
 
 from gateway import tool
+from tests.support import dialects
 from tests.support.model import Reply, calls, end, json_reply, says, token
+from tests.support.servers import until
 
 WINDOW = 20_000
 TOO_LONG = {"error": {"message": "Too long.", "code": "context_length_exceeded"}}
@@ -100,3 +103,52 @@ async def test_an_answer_that_fills_the_window_makes_room(said, model, start):
     assert (await gateway.run(conversation="c"))[-1]["text"] == (said or "Whole")
     await talk(gateway, 1)
     assert len(model.requests[-1].body["messages"]) < 10
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/chat"])
+async def test_a_question_in_two_messages_is_not_answered_without_the_first(path, model, start):
+    model.script(windowed())
+    gateway = await start()
+    asked = [{"role": "user", "content": text} for text in ("d" * WINDOW, "Sum that up.")]
+    body = {"messages": asked, "conversation": "c"}
+    if path == "/v1/responses":
+        first = await gateway.http.post(path, json={"input": "hi"})
+        body = {"input": asked, "previous_response_id": first.json()["id"]}
+    response = await gateway.http.post(path, json=body)
+    assert response.status_code == 400, model.requests[-1].body
+    assert response.json()["error"]["code"] == "context_length_exceeded"
+
+
+async def test_steering_does_not_make_the_question_an_old_turn(model, start):
+    go = asyncio.Event()
+
+    @tool
+    async def refund() -> str:
+        await go.wait()
+        return "Refunded."
+
+    model.script(calls(("refund", {})), calls(("fetch", {"size": WINDOW})), windowed("ok"))
+    gateway = await start(refund, fetch)
+    async with gateway.stream(message="Refund order 7", conversation="c") as events:
+        run = (await until(events, "tool_start"))[0]["run"]
+        await gateway.http.post(f"/v1/runs/{run}/steer", json={"message": "In euros"})
+        go.set()
+        await until(events, "done")
+    sent = [message["content"] for message in model.requests[-1].body["messages"]]
+    assert sent[:4] == ["Refund order 7", None, "Refunded.", "In euros"]
+
+
+async def test_a_cut_leaves_a_built_in_call_its_own_kind_of_result(model, start):
+    made = {"type": "shell_call", "call_id": "c", "action": {"commands": ["ls"]}}
+    result = {"type": "shell_call_output", "call_id": "c", "output": [{"stdout": "a"}]}
+    read = {"type": "function_call", "call_id": "d", "name": "read", "arguments": "{}"}
+    text = {"type": "function_call_output", "call_id": "d", "output": "r" * 6000}
+    ok = dialects.answer("responses", "ok")
+    model.script(ok, json_reply(TOO_LONG, 400), ok)
+    client = (await start(upstream={"dialect": "responses"})).openai()
+    first = await client.responses.create(
+        model="mock", input=[*dialects.HI, made, result, read, text]
+    )
+    await client.responses.create(model="mock", input="q" * 3000, previous_response_id=first.id)
+    kinds = [item.get("type") for item in model.requests[-1].body["input"]]
+    assert ("shell_call" in kinds) == ("shell_call_output" in kinds), kinds
