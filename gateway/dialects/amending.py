@@ -22,6 +22,9 @@ def amended(prompt: Prompt, tools: list[Json], options: Json) -> Prompt:
     native = prompt.native | {
         name: after.get(name) for name in before | after if before.get(name) != after.get(name)
     }
+    if reasoning := prompt.native.get("reasoning"):  # it holds more than the common shape shows
+        unseen = {k: v for k, v in reasoning.items() if k not in before.get("reasoning", ())}
+        native["reasoning"] = unseen | (native["reasoning"] or {}) or None
     native["tools"] = (
         _without(gone, prompt.native.get("tools", [])) + after.get("tools", []) or None
     )

@@ -75,6 +75,10 @@ class Reader(ABC):
     def native(self) -> list[Json] | None:
         """The settled reply as the provider needs it back, with the calls' final ids."""
 
+    def reworded(self, native: list[Json]) -> list[Json] | None:
+        """`native` with the text that a filter left, where the common shape would lose a call."""
+        return None
+
     @property
     def has_answer(self) -> bool:
         """Nothing that may still come belongs to the reply."""

@@ -3,8 +3,6 @@
 import asyncio
 from typing import Any
 
-from msgspec.structs import replace
-
 from gateway.engine.config import RunConfig
 from gateway.engine.executor import Executor
 from gateway.engine.progress import Progress
@@ -151,9 +149,7 @@ class Round:
         entry, author = history.reply_entry(reply), reply.author
         if (entry["content"] or "").strip() or reply.calls or (author and author.has_own_output):
             self._progress.was_forwarded = bool(author and author.forwards)
-            message = author.signed(entry) if author else Message(entry)
-            is_stale = reply.was_rewritten  # the upstream's own form has the text as it first was
-            self._progress.messages.append(replace(message, native=None) if is_stale else message)
+            self._progress.messages.append(author.signed(entry) if author else Message(entry))
         else:
             self.was_silent = reply.finish == "stop" and not reply.was_rewritten
 

@@ -53,7 +53,10 @@ class _Author(Struct, frozen=True):
         return cost_of(usage, self.rates)
 
     def signed(self, entry: Json) -> Message:
-        native = None if self.reader.reply.is_stopped else self.reader.native()
+        reply = self.reader.reply
+        native = None if reply.is_stopped else self.reader.native()
+        if native and reply.was_rewritten:  # the upstream's own form has the text as it first was
+            native = self.reader.reworded(native)
         return Message(entry, self.dialect, native, self.upstream)
 
 

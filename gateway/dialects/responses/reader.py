@@ -169,7 +169,10 @@ class ResponseReader(Reader):
 
     def _name_call(self, item: _Item, raw: Json) -> None:
         if not (item.call and item.call.name):
-            item.call = self.reply.add_call(item, raw.get("call_id") or "", tools.called(raw))
+            name = tools.called(raw)
+            if not (raw.get("namespace") or self.reply.offers(name)):  # as written, to be mended
+                name = text_of(raw.get("name")) or name
+            item.call = self.reply.add_call(item, raw.get("call_id") or "", name)
         # A plain call of a tool that is more than a function gets its form from the request.
         is_plain = raw["type"] == "function_call" and not raw.get("namespace")
         is_as_declared = self.door and tools.called(raw) not in self.door.call_forms
@@ -297,6 +300,16 @@ class ResponseReader(Reader):
             elif item.is_done and not item.is_call:
                 items.append(item.fields)
         return items if sum(bool(i.call) for i in self._items) == len(self.reply.calls) else None
+
+    def reworded(self, native: list[Json]) -> list[Json] | None:
+        ids = {call.id for call in self.reply.calls}
+        made = [item for item in native if item.get("call_id") in ids]
+        if all(item["type"] == "function_call" and not item.get("namespace") for item in made):
+            return None
+        said = {"type": "message", "role": "assistant", "content": self.reply.text}
+        # An id would make the upstream look for the reasoning that came before it.
+        calls = [{name: value for name, value in item.items() if name != "id"} for item in made]
+        return [said, *calls] if self.reply.text else calls
 
 
 def _settled(item: Json, call: Call) -> Json:

@@ -100,7 +100,11 @@ def _as_changed(request: ModelRequest, shown: Request) -> ModelRequest:
     if not parts and shown.model == request.model:
         return request
     options = msgspec.convert(parts.get("fields", prompt.options), Json)
-    checked = {"model": shown.model, "messages": shown.messages, "tools": parts.get("tools")}
+    # A built-in call has no form in OpenAI's chat shape, so what came in opaque is not checked.
+    entries = shown.messages
+    if opaque := {encode(message.chat) for message in request.messages if message.opaque}:
+        entries = [{"role": "assistant"} if encode(each) in opaque else each for each in entries]
+    checked = {"model": shown.model, "messages": entries, "tools": parts.get("tools")}
     msgspec.convert(options | checked, ChatRequest)
     request, tools = replace(request, model=shown.model, is_amended=True), prompt.tools
     if "messages" in parts:

@@ -33,7 +33,7 @@ async def filtering(
 ) -> None:
     """Wraps the model seam. The upstream's own frames are never forwarded."""
     options = request.prompt.options
-    for name in ("logprobs", "audio", "n"):
+    for name in ("logprobs", "audio", "n", "functions"):
         if options.get(name) and (name != "n" or options[name] > 1):
             raise BadRequest(f"`{name}` is off here, since this gateway filters its answers.", name)
     text = _Filter(hooks, context, publish, reply)

@@ -47,7 +47,8 @@ def fitted(
         if type(lesson) is UseResponses and tools >= lesson.least_tools:
             dialect = UPSTREAMS["responses"]
     at_home, stops = prompt.dialect == dialect.name, prompt.options.get("stop")
-    if stops and dialect.name == "anthropic" and upfront.has_blank(stops):
+    lacks_stops = dialect.name == "responses"
+    if stops and (lacks_stops or (dialect.name == "anthropic" and upfront.has_blank(stops))):
         lessons = (*lessons, ApplyStops())
     reads_text = (stops and ApplyStops() in lessons) or reads_calls(request, target)
     forwards = request.forward and at_home and not reads_text
