@@ -4,11 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from msgspec import ValidationError
+from msgspec.json import decode, encode
 
 from gateway.errors import NotFound
 from gateway.events import Done
+from gateway.messages import Json
 from gateway.store import conversations, owners, responses, rounds, run_changes, run_lists, tokens
-from gateway.store.base import Change, Store, Write
+from gateway.store.base import Change, Set, Store, Write
 from gateway.store.event_log import all_events
 from gateway.store.plan import started_at
 from gateway.store.run_record import PREFIX, Record, held_by
@@ -16,6 +18,7 @@ from gateway.store.run_record import PREFIX, Record, held_by
 
 async def to_format_2(store: Store) -> AsyncIterator[list[Change]]:
     for prefix, convert in (
+        (PREFIX, _caller),
         (PREFIX, _run),
         (conversations.PREFIX, _conversation),
         (tokens.PREFIX, _token),
@@ -25,13 +28,32 @@ async def to_format_2(store: Store) -> AsyncIterator[list[Change]]:
         async for keys in store.walk(prefix):
             changes = []
             for key, seconds in keys.items():
-                # It has just expired, or has a caller that 0.1.0 took but could not read back.
+                # It has just expired, or is a token that 0.1.0 could not read back either.
                 with suppress(NotFound, ValidationError):
                     changes.append(await convert(store, prefix, key.removeprefix(prefix), seconds))
             yield changes
     left = [max(s or 0 for s in keys.values()) async for keys in store.walk(rounds.PREFIX) if keys]
     if left:
         yield [Change(rounds.noting_ownerless_digests(max(left)))]
+
+
+async def _caller(store: Store, prefix: str, id: str, seconds: float | None) -> Change:
+    """0.1.0 stored a caller of any shape, such as one with `approve=1`."""
+    record = await Record.load(store, id)
+    with suppress(ValidationError):
+        record.plan()
+        return Change([])
+    plan = decode((await store.get([prefix + id]))[0]["plan"])
+    plan["caller"] = _well_typed(plan["caller"])
+    return Change([Set(prefix + id, "plan", encode(plan))], [held_by(id, record.node)])
+
+
+def _well_typed(caller: Json) -> Json:
+    """It can do without its quota, which is checked only when a run starts."""
+    listed = {name: [caller[name]] for name in ("models", "tools") if type(caller[name]) is str}
+    flags = {name: bool(caller[name]) for name in ("approve", "trusted")}
+    parent = caller["parent"] and _well_typed(caller["parent"])
+    return caller | listed | flags | {"quota": None, "parent": parent}
 
 
 async def _run(store: Store, prefix: str, id: str, seconds: float | None) -> Change:

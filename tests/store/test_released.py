@@ -15,13 +15,21 @@ from tests.support.steps import ended, outline, resolve
 from tests.support.stored import contents
 
 ANN = "ann/1:x"
+RIGHTS = '"tools":null,"approve":true,"trusted":false,"quota":null'
+ODD_RIGHTS = '"tools":"*","approve":1,"trusted":0,"quota":{"tokens_per_day":1e6}'
 LOOKED_UP = [("assistant", ["call_0"]), ("tool", "L1 has shipped"), ("assistant", "Done")]
 
 pytestmark = pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)
 
 
 @pytest.fixture
-async def gateway(model, start, store):
+def caller():
+    """How Ann's rights stand in the runs of a SQLite store."""
+    return RIGHTS
+
+
+@pytest.fixture
+async def gateway(model, start, store, caller):
     dump = Path(__file__).with_name("released-0.1.0.sql")
     if store.startswith("redis"):
         async with Redis.from_url(store, protocol=2) as redis:
@@ -31,6 +39,9 @@ async def gateway(model, start, store):
         Path(store).parent.mkdir()
         with closing(sqlite3.connect(store)) as db:
             db.executescript(dump.read_text("utf-8"))
+            edit = "CAST(replace(CAST(value AS TEXT), ?, ?) AS BLOB)"
+            db.execute(f"UPDATE fields SET value = {edit} WHERE field = 'plan'", (RIGHTS, caller))
+            db.commit()
     model.script(says("Done"))
     return await start(*shop.TOOLS, store=store, keys={"app": {"key": "k-app"}}, key="k-app")
 
@@ -39,6 +50,7 @@ async def listed(gateway, what, **query):
     return (await gateway.http.get(f"/v1/{what}", params=query)).json()["data"]
 
 
+@pytest.mark.parametrize("caller", [RIGHTS, ODD_RIGHTS], ids=["usual", "odd"])
 async def test_all_of_it_opens_and_is_listed(model, gateway, store, ledger):
     def sent():
         return outline(model.requests[-1].body["messages"])
