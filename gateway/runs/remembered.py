@@ -1,7 +1,10 @@
 """Completes a client's own history with what it never saw, or did not send again."""
 
+from collections.abc import Container
+
 from msgspec.structs import replace
 
+from gateway.dialects.responses.items import is_own_id
 from gateway.errors import GatewayError
 from gateway.messages import Message
 from gateway.store import responses, rounds
@@ -37,10 +40,18 @@ async def with_rounds(store: Store, plan: Plan, *, is_relayed: bool) -> Plan:
     for run, response in (await responses.load(store, account, [*referred])).items():
         records[run] = response.answer
     messages = _put_back(messages, names, records) if records else messages
-    if any(message.run and message.opaque == REFERENCE for message in messages):
+    if any(_is_lost(message, records, plan) for message in messages if message.run):
         problem = "An item was not stored, has expired or was deleted, or its call has no result."
         raise GatewayError(400, "item_not_found", problem, param="input")
     return replace(plan, history=messages)
+
+
+def _is_lost(message: Message, found: Container[str | None], plan: Plan) -> bool:
+    """Where our copy does not fit what the client kept, an upstream still knows its own ids."""
+    if message.opaque != REFERENCE:
+        return False
+    has_our_ids = any(is_own_id(item.get("id")) for item in message.native or ())
+    return has_our_ids or message.run not in found or not plan.caller.trusted
 
 
 def _put_back(

@@ -185,3 +185,36 @@ async def test_a_reference_holds_where_the_next_turn_goes_elsewhere(cause, model
 
 def cooler(request, ctx):
     request.fields["temperature"] = 0
+
+
+@pytest.fixture
+def with_a_spare(model, start):
+    """Asks over a Responses upstream whose items are marked, since it has a fallback."""
+
+    async def with_a_spare(*replies):
+        model.script(*replies, reply_in("responses", "ok"))
+        upstream = {"dialect": "responses", "fallbacks": [{"upstream": "main", "model": "spare"}]}
+        gateway = await start(upstream=upstream)
+        tools = [{"type": "function", "name": "locate"}]
+        return lambda *items: gateway.http.post(
+            "/v1/responses", json={"input": [QUESTION, *items], "tools": tools}
+        )
+
+    return with_a_spare
+
+
+async def test_the_upstream_resolves_references_that_our_copy_does_not_fit(model, with_a_spare):
+    ask = await with_a_spare(reply_in("responses", "Words", Use("locate", {})))
+    words, _ = (await ask()).json()["output"]
+    assert (await ask({"type": "item_reference", "id": words["id"]}, FOLLOW_UP)).is_success
+    assert (
+        model.requests[1].body["input"][1]["id"] == words["id"].partition("_gw")[0] != words["id"]
+    )
+
+
+async def test_a_hosted_approval_is_named_as_its_upstream_knows_it(model, with_a_spare):
+    asking = {"type": "mcp_approval_request", "id": "mcpr_1", "name": "x", "arguments": "{}"}
+    ask = await with_a_spare(json_reply({"status": "completed", "output": [asking]}))
+    [item] = (await ask()).json()["output"]
+    await ask(item, {"type": "mcp_approval_response", "approval_request_id": item["id"]})
+    assert model.requests[1].body["input"][-1]["approval_request_id"] == "mcpr_1"

@@ -26,6 +26,7 @@ class _Item(Struct, gc=False):
 
     type: str | None = None
     id: str | None = None
+    approval_request_id: str | None = None
     role: Literal["user", "assistant", "system", "developer"] | None = None
     call_id: str | None = None
     name: str | None = None
@@ -79,6 +80,8 @@ def messages_of(items: list[Json]) -> list[Message]:
         item, run, is_ours = items[position], None, fields.id and "_gw" in fields.id
         if is_ours:
             item, run = origin(item)
+        if fields.approval_request_id:
+            item = item | {"approval_request_id": split(fields.approval_request_id)[0]}
         role, parts, calls = _read(position, fields, item)
         native = _without_own_id(item) if is_ours else [item]
         if role != "assistant":
