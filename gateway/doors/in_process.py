@@ -63,7 +63,7 @@ class InProcess(Methods[Caller]):
     async def _start_run(self, body: Json, key: str | None, caller: Caller | None) -> Events:
         caller, services = await self._caller(caller), self.services
         parent, limits = services.family.get(None), services.settings.limits
-        if parent and parent.depth >= limits.run_depth:
+        if parent and len(parent.above) >= limits.run_depth:
             message = f"Runs may start runs {limits.run_depth} deep (limits.run_depth)."
             raise _TooDeep(400, "too_deep", message)
         body = decode_request(encode(body), limits.json_values)  # as the doors get it, and a copy

@@ -25,7 +25,7 @@ class Eraser:
     async def run(self, caller: Caller, id: str) -> None:
         """Its rounds and its response outlive its record, and a drop-in run has none."""
         store, left = self._store, run_changes.erasing_what_it_left(caller.account, id)
-        if (asking := self._asking()) and asking.id == id:
+        if any(plan.id == id for plan in self._asking()):
             raise _from_within()
         records = await Record.each(store, [id])
         if records and caller.owns(records[0].plan().caller.account):
@@ -49,7 +49,7 @@ class Eraser:
     async def user(self, caller: Caller, id: str) -> None:
         """With its own users, if it has any. Their tokens go first, so that nothing new starts."""
         store, user = self._store, Caller(id, parent=caller)
-        if (asking := self._asking()) and user.owns(asking.owner.account):
+        if any(user.owns(plan.owner.account) for plan in self._asking()):
             raise _from_within()
         everyone = await owners.with_its_users(store, user)
         found = sum([await owners.erase(store, each) for each in everyone])
@@ -65,10 +65,11 @@ class Eraser:
         if not found:
             raise NotFound("user", id)
 
-    def _asking(self) -> Plan | None:
-        """The run whose tool or hook asks for this erasure, if that run is waiting for it."""
+    def _asking(self) -> tuple[Plan, ...]:
+        """The run whose tool or hook asks for this erasure, if it is going, and its ancestors."""
         family = self._services.family.get(None)
-        return family.plan if family and family.plan.id in self._runs.node.runs else None
+        is_going = family and family.plan.id in self._runs.node.runs
+        return (*family.above, family.plan) if family and is_going else ()
 
     async def _erase_listed(self, index: str) -> int:
         return await self._erase_runs(await lists.members(self._store, index))

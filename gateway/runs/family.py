@@ -6,18 +6,18 @@ from gateway.store.plan import Plan
 
 
 class Family:
-    """One run's. `depth` counts its ancestors."""
+    """One run's. `above` are its ancestors."""
 
-    __slots__ = ("_cancels", "_is_cancelled", "depth", "plan")
+    __slots__ = ("_cancels", "_is_cancelled", "above", "plan")
 
-    def __init__(self, plan: Plan, depth: int = 0) -> None:
+    def __init__(self, plan: Plan, above: tuple[Plan, ...] = ()) -> None:
         self.plan = plan
-        self.depth = depth
+        self.above = above
         self._cancels: tuple[Callable[[], None], ...] = ()
         self._is_cancelled = False
 
     def adopt(self, child: "Family", cancel: Callable[[], None]) -> None:
-        child.depth = self.depth + 1
+        child.above = (*self.above, self.plan)
         self._cancels += (cancel,)
         if self._is_cancelled:
             self.cancel()

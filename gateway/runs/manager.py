@@ -182,8 +182,7 @@ class Runs:
 
     def _check_listed(self, tool: str) -> None:
         """After a restart its source may be late, and the approval would be spent for nothing."""
-        registry = self._services.registry
-        if tool not in registry.tools and any(source.problem for source in registry.sources):
+        if self._services.registry.is_late(tool):
             message = f"The tool {tool} is not available yet. Approve the call again later."
             raise GatewayError(503, "tool_unavailable", message, retry_after="1")
 

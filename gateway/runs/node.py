@@ -223,6 +223,7 @@ class Node:
             await run.recorder.barrier([*writes, *quotas.release(run.plan.caller, run.id)])
 
     async def close(self) -> None:
+        self.draining = True
         await self._services.hooks.finish()  # first, since they may start runs
         await self.drain(0)
         for chore in self._chores:

@@ -35,8 +35,12 @@ async def claim(services: Services, record: Record) -> tuple[Record, list[Event]
     deadline = min((requests[call].deadline for call in awaited), default=0)
     written = {event.call for event in events if type(event) is ToolDelta}
     ended = {event.call for event in events if type(event) is ToolResult}
-    only_waits = written <= {*ended, *awaited} and not record.plan().request.needs_parent
-    if only_waits and deadline > time.time():
+    only_waits = written <= {*ended, *awaited}
+    # Taken up without its tool, a request would end as a call of an unknown one.
+    asked = (requests[call].event for call in awaited)
+    is_early = any(e.needs == "approval" and services.registry.is_late(e.name) for e in asked)
+    may_park = (only_waits or is_early) and not record.plan().request.needs_parent
+    if may_park and deadline > time.time():
         [refusal] = await store.commit([parking(id, me, deadline, awaited)])
         if refusal in (None, held_by(id, me)):
             return None

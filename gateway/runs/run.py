@@ -152,7 +152,7 @@ class Run:
             on_end(self)
         if done and hooks.after_run:
             # The run's own family may be cancelled, and would cancel any run that a hook starts.
-            family.set(Family(self.plan, self.family.depth))
+            family.set(Family(self.plan, self.family.above))
             hooks.tell(hooks.after_run, done, context_of(self.plan))
 
     async def _converse(self) -> None:

@@ -71,6 +71,9 @@ class Registry:
         self._index = Index([registered.tool for registered in tools.values()])
         self._select.cache_clear()
 
+    def is_late(self, tool: str) -> bool:
+        return tool not in self.tools and any(source.problem for source in self.sources)
+
     def select(self, request: RunRequest, caller: Caller) -> Toolset:
         names, prompt = request.server_tools, request.prompt
         if names is None and request.drop_in and not self._named:

@@ -70,6 +70,40 @@ async def test_a_run_cannot_wait_for_its_own_erasure(erased):
     assert outcomes == ["run_going", "erased"]
 
 
+async def test_nor_for_that_of_its_parents_user():
+    async def ask() -> None:
+        await events_of(gateway.run("inner", caller=Caller("bot")))
+
+    async def forget() -> str:
+        with pytest.raises(GatewayError) as refusal:
+            await gateway.delete_user("ann", caller=ANN.parent)
+        return refusal.value.failure.code
+
+    model = ScriptedModel(call("ask"), call("forget"), "No.", "No.")
+    async with Gateway([ask, forget], upstream=model) as gateway:
+        await events_of(gateway.run("Forget me", caller=ANN))
+    assert model.requests[2]["messages"][-1]["content"] == "run_going"
+
+
+async def test_no_other_run_starts_while_closing_waits_for_a_hook():
+    go = asyncio.Event()
+
+    @hooks.after_run
+    async def linger(done, ctx):
+        await go.wait()
+
+    async with Gateway(hooks=[linger], upstream=ScriptedModel("One.", "Two.")) as gateway:
+        await events_of(gateway.run("hi"))
+        closing = asyncio.create_task(gateway.manager.node.close())
+        await asyncio.sleep(0)
+        try:
+            with pytest.raises(GatewayError, match="stopping"):
+                await events_of(gateway.run("hi"))
+        finally:
+            go.set()
+            await closing
+
+
 @pytest.mark.parametrize("ending", ["shutdown", "crash"])
 async def test_one_that_waits_for_approval_ends_with_its_process(ending, path):
     asked = asyncio.Queue()

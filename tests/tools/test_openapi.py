@@ -13,7 +13,7 @@ from gateway.errors import ConfigError
 from gateway.tools.base import ToolError
 from tests.support.model import calls, says
 from tests.support.servers import serving
-from tests.support.steps import begin, ended, refusal, resolve
+from tests.support.steps import begin, ended, eventually, refusal, resolve
 from tests.tools.driver import answering, build, outcomes, service, toolbox
 
 shop = FastAPI()
@@ -236,17 +236,25 @@ async def test_only_a_closer_path_of_the_same_method_is_another_operation(tmp_pa
     assert [request.raw_path for request in made] == ["/users/ann", "/users/import"]
 
 
-async def test_an_approval_waits_for_a_description_that_is_late(model, start, tmp_path):
+@pytest.mark.parametrize("beside", [[], [("linger", {})]], ids=["alone", "beside a call"])
+async def test_an_approval_waits_for_a_description_that_is_late(beside, model, start, tmp_path):
     is_up = True
+
+    async def linger() -> None:
+        await asyncio.Event().wait()
 
     async def publish(request):
         return web.json_response(shop.openapi(), status=200 if is_up else 503)
 
-    model.script(calls(("renumber", {"id": 1, "body": {"id": 2}})), says("Done."))
+    async def has_started(gateway, run):
+        return not beside or gateway.app.manager.node.runs[run].engine.executor.is_working
+
+    model.script(calls(("renumber", {"id": 1, "body": {"id": 2}}), *beside), says("Done."))
     async with service(publish) as (spec, _), service(answering(200)) as (url, made):
         apis = {"openapi": {"shop": {"spec": spec, "base_url": url}}}
         settings = {"store": str(tmp_path / "store.db"), "tool_settings": apis}
-        run, _ = await begin(first := await start(**settings), "tool_request")
+        run, _ = await begin(first := await start(linger, **settings), "tool_request")
+        await eventually(lambda: has_started(first, run))
         await first.app.close()
         is_up = False
         second = await start(**settings)
