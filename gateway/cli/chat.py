@@ -96,6 +96,7 @@ class _Session:
 
     async def _approve(self, request: events.ToolRequest) -> None:
         async with self._one_question:
+            self._keyboard.forget_typing()
             self.screen.show_request(request)
             reply = await self.ask(f"Run {request.name}? [y/N] ")
         approved = (reply or "").lower() in ("y", "yes")

@@ -113,6 +113,17 @@ class Keyboard:
     def __init__(self) -> None:
         self._pending: asyncio.Future[bytes] | None = None
 
+    def forget_typing(self) -> None:
+        """What a person typed before a question is no answer to it. A pipe's lines are."""
+        if not sys.stdin.isatty():
+            return
+        if sys.platform != "win32":
+            import termios
+
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        if self._pending and self._pending.done():
+            self._pending = None
+
     async def line(self) -> str | None:
         if not self._pending:
             result: Future[bytes] = Future()

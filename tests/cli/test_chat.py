@@ -1,5 +1,6 @@
 import asyncio
 import os
+import pty
 import re
 import signal
 import socket
@@ -8,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.model import DROP, Reply, Silence, calls, chunk, end, says, token
+from tests.support.model import DROP, Reply, Silence, call, calls, chunk, end, says, token
 from tests.support.servers import spawn
 
 
@@ -145,3 +146,30 @@ async def test_no_gateway_gets_a_one_line_hint(chat):
         code, answer, activity = await finish(await chat(url, "hi"))
     assert (code, answer) == (1, "")
     assert re.fullmatch(f"Cannot reach the gateway at {url}: .*`gateway serve`.*\n", activity)
+
+
+@pytest.mark.parametrize("typed", [b"y\n", b"y\ny\n"], ids=["late", "and ahead"])
+async def test_a_yes_from_before_a_question_does_not_answer_it(typed, start, model, shop, cleanup):
+    more, go = asyncio.Event(), asyncio.Event()
+    second = Reply(token("Next"), more, token("!"), go, call("refund", {"order": 999}), end())
+    model.script(calls(("refund", {"order": 1})), second, says("Done."))
+    gateway = await start(*shop.tools)
+    keys, terminal = pty.openpty()
+    for descriptor in (keys, terminal):
+        cleanup.callback(os.close, descriptor)
+    process = await spawn("chat", "--url", gateway.url, "hi", stdin=terminal, stdout=-1, stderr=-1)
+    await process.stderr.readuntil(b"[y/N] ")
+    [asked] = (await gateway.app.approvals())["data"]
+    await gateway.app.resolve(asked["run"], asked["call"], approved=True)
+    await process.stdout.readuntil(b"Next")
+    os.write(keys, typed)
+    echoed = b""
+    while echoed.count(b"\n") < typed.count(b"\n"):
+        echoed += await asyncio.to_thread(os.read, keys, 100)
+    more.set()
+    await process.stdout.readuntil(b"!")
+    go.set()
+    await process.stderr.readuntil(b"[y/N] ")
+    os.write(keys, b"n\n")
+    await process.communicate()
+    assert shop.refunded == [1]
