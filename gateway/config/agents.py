@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from gateway.callers import Positive
+from gateway.callers import Caller, Positive
 from gateway.config.table import Table, about
 from gateway.errors import ConfigError
 
@@ -31,6 +31,12 @@ class Agent(Struct, frozen=True):
     system: tuple[str, ...] = ()
     tools: tuple[list[str], ...] = ()
     max_rounds: int | None = None
+
+    def narrowing(self, caller: Caller) -> Caller:
+        """One who may use only the tools that both the caller and this agent may."""
+        for patterns in self.tools:
+            caller = Caller("", tools=patterns, parent=caller)
+        return caller
 
 
 def resolved(

@@ -19,8 +19,10 @@ const [pickers, inspector] = [new Pickers(client), new Inspector()];
 const page = { client, pickers, inspector, failed, happened: () => refresh(true) };
 const chats = new ChatView(page);
 const [approvals, runs] = [inbox(page), runList(page)];
-const conversations = conversationList(page, (id) => {
-  if (id === chats.chat.id) newChat();
+const conversations = conversationList(page, {
+  // Or a message that waits would start the conversation anew.
+  deleting: (id) => id === chats.chat.id && chats.composer.takeBack(chats.chat.stop()),
+  deleted: (id) => id === chats.chat.id && newChat(),
 });
 let shownRun = null;
 let hasFailed = false;

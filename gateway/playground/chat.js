@@ -62,10 +62,10 @@ export class Chat {
     });
   }
 
-  /** Returns the messages that had not left yet. The wish is saved, as a reload may come first. */
+  /** Returns the messages that the run has not taken. The wish is saved, as a reload may come first. */
   stop() {
-    const unsent = this.waiting.filter(({ offeredTo }) => !offeredTo);
-    this.waiting = this.waiting.filter(({ offeredTo }) => offeredTo);
+    const unsent = this.waiting.filter(({ offeredTo, accepted }) => !offeredTo || accepted === false);
+    this.waiting = this.waiting.filter((message) => !unsent.includes(message));
     const run = this.going?.run;
     if (run) save("stopping", this.id);
     if (run && !run.id && !run.isConnected) run.leave({ code: "cancelled" });
@@ -147,7 +147,7 @@ export class Chat {
         continue;
       }
       if (message.offeredTo !== going) {
-        message.offeredTo = going;
+        Object.assign(message, { offeredTo: going, accepted: null });
         message.accepted = await this.client.steer(going.run.id, message.text).then(
           () => true,
           () => false,

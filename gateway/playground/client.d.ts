@@ -28,7 +28,7 @@ export class Client {
   deleteRun(run: string): Promise<void>;
   deleteUser(user: string): Promise<void>;
   models(): Promise<Array<{ id: string; owned_by: string }>>;
-  tools(): Promise<Array<Tool>>;
+  tools(query?: { model?: string }): Promise<Array<Tool>>;
 }
 
 /** `JSON.parse`, but an integer that a number would round becomes a `BigInt`. */

@@ -92,8 +92,9 @@ export class Client {
     return (await this.#get("models")).data;
   }
 
-  async tools() {
-    return (await this.#get("tools")).data;
+  /** With an agent as `model`, those that it has. */
+  async tools(query) {
+    return (await this.#get(`tools${search(query)}`)).data;
   }
 
   async *#follow(request, { signal, onConnection }) {

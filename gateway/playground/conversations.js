@@ -6,13 +6,14 @@ import { moment } from "./format.js";
 import { PagedList } from "./paged-list.js";
 import { Run } from "./run.js";
 
-export function conversationList({ client, failed }, deleted) {
+export function conversationList({ client, failed }, { deleting, deleted }) {
   async function erase(id) {
     const title = titleOf(list.items.find((item) => item.id === id));
     if (
       !(await confirmed("Delete this conversation?", `“${title}” will be erased, with its runs.`, "Delete"))
     )
       return;
+    deleting(id);
     try {
       const { run } = await client.conversation(id);
       if (run) await Promise.all([client.cancel(run), new Run(client, run).follow()]);

@@ -28,7 +28,7 @@ const INLINE = new RegExp(
     BARE_LINK,
     /\*\*(?<strong>\S.{0,1000}?)(?<!\s)\*\*(?!\*)/,
     /\b__(?<strongLow>\S.{0,1000}?)__\b/,
-    /\*(?<em>[^\s*](?:[^*]|\*\*[^*]{1,200}\*\*){0,1000}?)(?<!\s)\*(?!\*)/,
+    /\*(?<em>(?:[^\s*`]|`[^`]{1,200}`)(?:[^*`]|`[^`]{1,200}`|\*\*[^*]{1,200}\*\*){0,1000}?)(?<!\s)\*(?!\*)/,
     /\b_(?<emLow>[^\s_].{0,1000}?)_\b/,
     /~~(?<del>\S.{0,1000}?)~~/,
   ]
@@ -107,6 +107,10 @@ function indentOf(line) {
   return line.length - line.trimStart().length;
 }
 
+function spaced(line) {
+  return line.replace(/^\t+/, (tabs) => "    ".repeat(tabs.length));
+}
+
 function outdent(line, width) {
   return line.slice(Math.min(width, indentOf(line)));
 }
@@ -123,7 +127,8 @@ function heading(lines, start) {
 
 function fence(lines, start) {
   const [, indent, marks, language] = FENCE.exec(lines[start]);
-  const closes = (line) => line.trim().startsWith(marks) && /^[`~]+$/.test(line.trim());
+  const closes = (line) =>
+    indentOf(line) < indent.length + 4 && line.trim().startsWith(marks) && /^[`~]+$/.test(line.trim());
   const end = skip(lines, start + 1, (line) => !closes(line));
   const code = lines.slice(start + 1, end).map((line) => outdent(line, indent.length));
   return [codeBlock(code.join("\n"), language), end + 1];
@@ -138,12 +143,12 @@ function quote(lines, start, depth) {
 function list(lines, start, depth) {
   const [, indent, number] = ITEM.exec(lines[start]);
   const node = number ? element("ol", { start: Number(number) }) : element("ul");
-  const inside = (line) => !line.trim() || indentOf(line) > indent.length + 1;
+  const inside = (line) => !line.trim() || indentOf(spaced(line)) > indent.length + 1;
   let item;
   while ((item = ITEM.exec(lines[start] ?? "")) && !item[2] === !number) {
     const width = item[0].length;
     const end = skip(lines, start + 1, inside);
-    const rest = lines.slice(start + 1, end).map((line) => outdent(line, width));
+    const rest = lines.slice(start + 1, end).map((line) => outdent(spaced(line), width));
     node.append(element("li", nested([lines[start].slice(width), ...rest], depth)));
     start = end;
   }

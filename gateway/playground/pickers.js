@@ -7,6 +7,7 @@ export class Pickers {
   #choice = { toolsOff: [], ...load("choice") };
   #models = null;
   #tools = null;
+  #usable = null;
 
   constructor(client) {
     this.client = client;
@@ -26,21 +27,21 @@ export class Pickers {
 
   /** A request names the tools that are on, so with any turned off it needs today's list. */
   async ready() {
-    if (this.#choice.toolsOff.length) await this.#loadTools();
+    if (!this.#choice.toolsOff.length) return;
+    await this.#loadTools();
+    this.#usable = await this.client.tools({ model: this.fields.model }); // an agent has fewer
   }
 
   /** The picked fields of a run request. */
   get fields() {
     return {
       model: $("model").value || undefined,
-      server_tools: this.#choice.toolsOff.length ? this.#on : undefined,
+      server_tools: this.#choice.toolsOff.length ? this.#on(this.#usable ?? this.#tools) : undefined,
     };
   }
 
-  get #on() {
-    return (this.#tools ?? [])
-      .map(({ name }) => name)
-      .filter((name) => !this.#choice.toolsOff.includes(name));
+  #on(tools) {
+    return (tools ?? []).map(({ name }) => name).filter((name) => !this.#choice.toolsOff.includes(name));
   }
 
   #choose(change) {
@@ -81,7 +82,7 @@ export class Pickers {
   }
 
   #count() {
-    const [on, all] = [this.#on.length, this.#tools.length];
+    const [on, all] = [this.#on(this.#tools).length, this.#tools.length];
     $("tool-count").textContent = on < all ? `${on}/${all}` : String(on);
   }
 }

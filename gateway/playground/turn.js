@@ -58,8 +58,7 @@ export class Turn {
     const { run } = this;
     await run.follow();
     if (!run.done || this.#transcript.run) return;
-    const steered = run.events.filter(({ type }) => type === "steered").length;
-    const transcript = new Transcript(eventsOf(promptOf(this.messages, steered)), run);
+    const transcript = new Transcript(eventsOf(this.#prompt), run);
     passFocus(this.#transcript.node, this.inspectButton);
     this.#transcript.node.replaceWith(transcript.node);
     this.#transcript = transcript;
@@ -73,8 +72,16 @@ export class Turn {
     this.copyButton.hidden = this.isGoing || !this.#answer;
   }
 
+  get #prompt() {
+    return promptOf(this.messages, this.run.events.filter(({ type }) => type === "steered").length);
+  }
+
+  /** All but the run's own answers. Calls and results are left out, as a token may not send them. */
   get #asked() {
-    return this.messages.filter(({ role }) => ["system", "developer", "user"].includes(role));
+    const { length } = this.#prompt;
+    return this.messages.filter(({ role, tool_calls }, place) =>
+      role === "assistant" ? place < length && !tool_calls : role !== "tool",
+    );
   }
 
   get #answer() {
@@ -101,7 +108,7 @@ export class Turn {
     };
     const send = () => {
       const content = box.value.trim();
-      const instructions = this.#asked.filter(({ role }) => role !== "user");
+      const instructions = this.messages.filter(({ role }) => ["system", "developer"].includes(role));
       if (content) this.actions.redo(this, [...instructions, { role: "user", content }]);
     };
     const form = element(

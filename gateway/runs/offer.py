@@ -14,8 +14,7 @@ def offer(
 ) -> tuple[RunRequest, Toolset]:
     select, prompt = services.registry.select, request.prompt
     if (agent := services.router.agents.get(model)) and agent.tools:
-        for patterns in agent.tools:
-            caller = Caller("", tools=patterns, parent=caller)
+        caller = agent.narrowing(caller)
         tools = select(replace(request, drop_in=False), caller)  # it names its tools itself
     else:
         tools = select(request, caller)

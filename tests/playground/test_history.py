@@ -5,6 +5,7 @@ import base64
 import json
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from gateway import Image, ToolError, ToolOutput, tool
@@ -183,3 +184,32 @@ async def test_a_past_run_has_its_true_times_tokens_cost_and_events(start, scrip
     assert [*map(json.loads, (await copied(page)).splitlines())] == events
     await page.get_by_role("tab", name="Output").click()
     await expect(page.locator("#output-panel .tool")).to_contain_text("Ran in")
+
+
+async def test_regenerating_keeps_answers_that_came_with_the_question(start, script, page):
+    asked, gateway = script(says("A"), says("B")), await start()
+    roles = {"q1": "user", "a1": "assistant", "q2": "user"}
+    messages = [{"role": role, "content": text} for text, role in roles.items()]
+    await gateway.run(messages=messages, conversation="c")
+    await page.goto(f"{gateway.url}/#chat/c")
+    await button(page, "Regenerate").click()
+    await expect(page.locator(".markdown").last).to_have_text("B")
+    assert said(asked[1]) == [*roles]
+
+
+@pytest.mark.parametrize("action", ["Stop", "Delete"])
+async def test_a_message_that_failed_to_steer_goes_back_to_the_box(action, start, script, page):
+    asked, gateway = script(Reply(token("Hm"), asyncio.Event())), await start()
+    await page.goto(gateway.url)
+    await send(page, "hi")
+    await expect(page.locator(".markdown")).to_have_text("Hm")
+    await page.route("**/steer", lambda route: route.abort())
+    async with page.expect_event("requestfailed", lambda request: "steer" in request.url):
+        await send(page, "more")
+    if action == "Delete":
+        await link(page, "hi").press("Tab")
+        await page.keyboard.press("Enter")
+    await button(page, action).click()
+    await expect(box(page)).to_have_value("more")
+    await expect(page.locator(".turn[aria-busy=true]")).to_have_count(0)
+    assert len(asked) == 1

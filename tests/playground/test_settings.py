@@ -137,3 +137,15 @@ async def test_the_curl_command_is_a_run_of_its_own(start, script, page, shop):
         assert said(request) == ["first", "ok", message]
     runs = (await gateway.http.get("/v1/runs")).json()["data"]
     assert [bool(run["conversation"]) for run in runs] == [False, True, True]
+
+
+async def test_an_agents_tool_can_be_turned_off(start, script, page, shop):
+    asked = script(says("Hello"))
+    await page.goto((await start(*shop.tools, agents={"helper": {"tools": ["find_*"]}})).url)
+    await page.get_by_label("Model").select_option("helper")
+    await page.get_by_role("button", name="Tools 2").click()
+    await page.locator("input[name=find_order]").uncheck()
+    await page.keyboard.press("Escape")
+    await send(page, "hi")
+    await expect(page.locator(".markdown")).to_have_text("Hello")
+    assert "tools" not in asked[0].body

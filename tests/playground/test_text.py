@@ -57,6 +57,9 @@ async def test_text_can_be_copied_while_it_streams(start, script, page):
 
 
 MARKDOWN = {
+    "- a\n\t- b": "<ul><li><p>a</p><ul><li><p>b</p></li></ul></li></ul>",
+    "```\n    ```\n```": "<figure><pre>    ```</pre></figure>",
+    "*.py or `*.js`, *`a` b*": "<p>*.py or <code>*.js</code>, <em><code>a</code> b</em></p>",
     "# Title\ntext": "<h2>Title</h2><p>text</p>",
     "**a *b*** ~~c~~ `*d*` \\*e": (
         "<p><strong>a <em>b</em></strong> <del>c</del> <code>*d*</code> *e</p>"

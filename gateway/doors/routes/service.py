@@ -10,14 +10,17 @@ from gateway.streaming.jsontext import checked
 
 
 class ServiceRoutes(Routes):
-    @Operation("GET /v1/tools", "The tools that the caller may use")
+    @Operation("GET /v1/tools", "The tools that the caller may use", query=["model"])
     async def _tools(self, visit: Visit) -> Response:
+        caller, model = visit.caller, visit.request.query_params.get("model", "")
+        if caller.may_use_model(model) and (agent := self._services.router.agents.get(model)):
+            caller = agent.narrowing(caller)
         tools = [
             registered.function
             | {"read_only": tool.read_only, "approval": bool(tool.approval)}
             | {"source": registered.source}
             for registered in self._services.registry.tools.values()
-            if visit.caller.may_use_tool((tool := registered.tool).name)
+            if caller.may_use_tool((tool := registered.tool).name)
         ]
         return json_response({"object": "list", "data": tools})
 
