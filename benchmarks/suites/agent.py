@@ -70,4 +70,5 @@ async def agent(trial: Trial) -> Figures:
 def workloads(peers: list[Target]) -> list[Workload]:
     # nginx would spool a body of this size to disk.
     relays = [peer for peer in peers if peer.takes_history and peer.name != "nginx"]
-    return [Workload("agent", agent, [*pairings(), *doors("native"), *relays], warm_up=warm_up)]
+    targets = [*pairings(), *doors("native"), *relays]
+    return [Workload("agent", agent, targets, warm_up=warm_up, oftener=3)]
