@@ -92,10 +92,8 @@ async def openai_client(gateway):
         "model": os.environ["LIVE_MODEL"],
         "messages": [{"role": "user", "content": QUESTION}],
     }
-    async with (
-        gateway.openai(timeout=PATIENCE) as client,
-        client.chat.completions.stream(**request, **SAMPLING) as stream,
-    ):
+    api = gateway.openai(timeout=PATIENCE).chat.completions
+    async with api.stream(**request, **SAMPLING) as stream:
         [choice] = (await stream.get_final_completion()).choices
     assert choice.finish_reason == "stop"
     return choice.message.content

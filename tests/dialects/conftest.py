@@ -1,18 +1,14 @@
-import httpx2
 import pytest
 
 from tests.support.dialects import LEAST, PATHS, Use, answer
 
 
 @pytest.fixture
-def gateway_on(start, cleanup):
-    """A gateway whose upstream speaks a dialect, with one HTTP client for all its SDKs."""
+def gateway_on(start):
+    """A gateway whose upstream speaks a dialect."""
 
     async def gateway_on(dialect, *tools, upstream=None, **settings):
-        gateway = await start(*tools, upstream={"dialect": dialect} | (upstream or {}), **settings)
-        http = httpx2.AsyncClient(verify=False)
-        gateway.sdk_http = await cleanup.enter_async_context(http)
-        return gateway
+        return await start(*tools, upstream={"dialect": dialect} | (upstream or {}), **settings)
 
     return gateway_on
 

@@ -17,9 +17,8 @@ async def test_reads_right_on_every_door(path, model, start):
     recording, ran = Recording(path), []
     gateway = await start(*recording.tools(ran))
     await _as_events(recording, model, gateway, ran)
-    async with gateway.openai() as client:
-        for ask in (_streamed, _whole):
-            await _as_completion(recording, model, client, ask)
+    for ask in (_streamed, _whole):
+        await _as_completion(recording, model, gateway.openai(), ask)
 
 
 async def _as_events(recording, model, gateway, ran):

@@ -17,7 +17,10 @@ def find_order(order: int) -> str:
 
 def counter(gateway):
     client = anthropic.AsyncAnthropic(
-        base_url=gateway.url, api_key=gateway.key or "k", max_retries=0
+        base_url=gateway.url,
+        api_key=gateway.key or "k",
+        max_retries=0,
+        http_client=gateway.sdk_http,
     )
 
     async def count(**fields):

@@ -232,8 +232,7 @@ async def test_nothing_is_lost_or_repeated(model, process, cleanup, ledger, tmp_
     nodes = dict(zip(ports, await asyncio.gather(*map(boot, ports)), strict=True))
     port = await _behind_nginx(ports, tmp_path, cleanup) if count > 1 else ports[0]
     front = Running(f"http://127.0.0.1:{port}")
-    await cleanup.enter_async_context(front.http)
-    front.sdk_http = await cleanup.enter_async_context(httpx2.AsyncClient(verify=False))
+    cleanup.push_async_callback(front.aclose)
     queue, chance, tally = [*everyone.values()], random.Random(SEED), Counter()
     chance.shuffle(queue)
 

@@ -28,7 +28,7 @@ def user_of(cleanup):
         wish, headers = {"user": user, "approve": True}, {"authorization": f"Bearer {key}"}
         minted = await gateway.http.post("/v1/tokens", json=wish, headers=headers)
         client = Running(gateway.url, minted.json()["token"])
-        cleanup.push_async_callback(client.http.aclose)
+        cleanup.push_async_callback(client.aclose)
         return client
 
     return user_of

@@ -19,10 +19,8 @@ LOCATE = [{"type": "function", "function": {"name": "locate", "strict": True}}]
 
 
 async def ask(gateway, *messages, **fields):
-    async with (
-        gateway.openai() as client,
-        client.chat.completions.stream(model="mock", messages=messages, **fields) as stream,
-    ):
+    api = gateway.openai().chat.completions
+    async with api.stream(model="mock", messages=messages, **fields) as stream:
         return (await stream.get_final_completion()).choices[0].message
 
 
@@ -130,7 +128,6 @@ async def test_signatures_come_back_where_a_filter_keeps_them_from_the_client(mo
         return text
 
     gateway = await start(hooks=[unchanged], upstream={"dialect": door})
-    gateway.sdk_http = None
     model.script(reply_in(door, Thought("Hm.", "seal-1"), Use("pick", {})), reply_in(door, "Red."))
     app = APPS[door](gateway, True, ["pick"])
     await app.return_results((await app.say("Colour?")).calls, "red")

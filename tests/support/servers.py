@@ -6,10 +6,11 @@ import os
 import re
 import socket
 import sys
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from pathlib import Path
 
 import httpx
+import httpx2
 import pytest
 import uvicorn
 import websockets
@@ -63,6 +64,12 @@ class Running:
         self.http = httpx.AsyncClient(
             base_url=url, headers=self.headers, timeout=60, limits=limits, verify=False
         )
+        # An SDK's own client closes itself when collected, which fails in a later test's loop.
+        self.sdk_http = httpx2.AsyncClient(verify=False)
+
+    async def aclose(self):
+        await self.http.aclose()
+        await self.sdk_http.aclose()
 
     @asynccontextmanager
     async def stream(self, path="/v1/runs", headers=None, **body):
@@ -91,7 +98,7 @@ class Running:
         from openai import AsyncOpenAI
 
         options = {"api_key": self.key or "none", "max_retries": 0} | options
-        return AsyncOpenAI(base_url=f"{self.url}/v1", **options)
+        return AsyncOpenAI(base_url=f"{self.url}/v1", http_client=self.sdk_http, **options)
 
 
 async def frames_of(socket):
@@ -142,7 +149,7 @@ async def serving(app, key=None):
     try:
         yield running
     finally:
-        await running.http.aclose()
+        await running.aclose()
         server.stop.set()
         await task
 
@@ -163,7 +170,7 @@ async def serving_process(*flags, env=None, cwd=None, key=None, stderr=None):
         banner = (await process.stdout.readuntil(b"\naccess ")).decode()
         running = Running(re.search(r"http://\S+", banner)[0], key)
         running.process, running.banner = process, banner
-        async with running.http:
+        async with aclosing(running):
             yield running
     finally:
         if process.returncode is None:
