@@ -68,8 +68,9 @@ class Eraser:
     def _asking(self) -> tuple[Plan, ...]:
         """The run whose tool or hook asks for this erasure, if it is going, and its ancestors."""
         family = self._services.family.get(None)
-        is_going = family and family.plan.id in self._runs.node.runs
-        return (*family.above, family.plan) if family and is_going else ()
+        if family and family.plan.id in self._runs.node.runs:
+            return (*family.above, family.plan)
+        return ()
 
     async def _erase_listed(self, index: str) -> int:
         return await self._erase_runs(await lists.members(self._store, index))
