@@ -8,6 +8,7 @@ from msgspec import Struct
 Json = dict[str, Any]
 
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
+MOST_TOOLS = 128  # that providers take in one request
 
 
 def present(**fields: Any) -> Json:

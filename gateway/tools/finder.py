@@ -6,7 +6,7 @@ from itertools import count, takewhile
 from typing import TYPE_CHECKING
 
 from gateway.dialects import web_search
-from gateway.messages import Message, Prompt
+from gateway.messages import MOST_TOOLS, Message, Prompt
 from gateway.tools.base import Tool
 from gateway.tools.function import tool
 from gateway.tools.toolset import Registered, Toolset
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from gateway.tools.ranking import Ranking
 
 _AT_FIRST, _EACH_SEARCH = 20, 5
-_MOST_TOOLS = 128  # that providers take
 _MOST_FOUND = 100  # which leaves room for the first offer
 _SUMMARY_CHARS = 200
 
@@ -78,7 +77,7 @@ class SearchedToolset(Toolset):
         forced = isinstance(function, dict) and str(function.get("name"))
         asked_for = (forced or "", web_search.TOOL if prompt.web_search else "")
         if found:  # or they would be cut, where the client's own tools leave little room
-            del best[max(_MOST_TOOLS - 1 - len(found) - len(prompt.tools), 0) :]
+            del best[max(MOST_TOOLS - 1 - len(found) - len(prompt.tools), 0) :]
         names = (self.finder, *best, *found, *asked_for)
         return Toolset(self[name] for name in names if name in self)
 

@@ -15,7 +15,6 @@ from gateway.upstream.connection import Connection
 from gateway.upstream.fitting import schemas
 from gateway.upstream.fitting.outgoing import Outgoing, decoded
 
-MOST_TOOLS = 128
 _LEAST_OUTPUT_TOKENS = 16
 _LONGEST = {"user": 64, "safety_identifier": 64, "prompt_cache_key": 64, "metadata.user_id": 256}
 

@@ -8,7 +8,7 @@ from msgspec.json import encode
 from gateway.dialects import UPSTREAMS, hints
 from gateway.dialects.base import Dialect, ModelCall
 from gateway.dialects.translation import inexpressible
-from gateway.messages import Message
+from gateway.messages import MOST_TOOLS, Message
 from gateway.upstream.fitting import caching, history, upfront
 from gateway.upstream.fitting.lessons import (
     ApplyStops,
@@ -64,7 +64,7 @@ def fitted(
     if listed := outgoing.body.get("tools"):
         outgoing.body["tools"] = upfront.portable_tools(connection, encode(listed))
         if dialect.name == "chat":
-            upfront.limit_tools(outgoing, max(upfront.MOST_TOOLS, len(prompt.tools)))
+            upfront.limit_tools(outgoing, max(MOST_TOOLS, len(prompt.tools)))
     upfront.fit_fields(outgoing)
     for lesson in lessons:
         lesson.apply(outgoing)
